@@ -1,0 +1,1 @@
+"""The built-in extractors. Import them as `meteor_tasks.extractors`."""

@@ -1,0 +1,3 @@
+"""Run Raystack Meteor's recipes on Celery workers."""
+
+__version__ = "0.1.0"

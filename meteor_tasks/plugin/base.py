@@ -1,0 +1,137 @@
+"""The kinds of plugin.
+
+A plugin is made once a run in each process that needs it, and its methods may be called from several
+threads at once. Its docstring is its page in the manual. Its module must import without its driver:
+import that inside the methods.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+from meteor_tasks.plugin import config as configs
+from meteor_tasks.plugin.batch import Batch
+from meteor_tasks.plugin.context import Context
+from meteor_tasks.plugin.record import Record
+
+#: Says which piece of a source to read: small JSON data, with a meaning that only its extractor knows.
+Part = Any
+
+
+class Plugin:
+    Config: ClassVar[type[configs.Config]] = configs.Config
+    #: The top-level modules that running it needs, each with the requirement that installs it.
+    drivers: ClassVar[dict[str, str]] = {}
+    tags: ClassVar[tuple[str, ...]] = ()
+    #: What the tests ran against: a real server, an emulator, recordings or a fake.
+    tested_against: ClassVar[str] = ""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        """Must not connect: `meteor lint` calls it too."""
+        self.config = config
+
+    @classmethod
+    def create(cls, config: dict[str, Any]) -> "Plugin":
+        """Override it where the config decides which class serves."""
+        return cls(config)
+
+    def close(self) -> None:
+        """Let go of what was kept between calls."""
+
+
+class Extractor(Plugin, ABC):
+    #: The `service` of its URNs and the `source` of its entities, where that is not its name.
+    service: ClassVar[str] = ""
+    #: Each entity type that it emits, with the pattern of its URN. `*` stands for any type.
+    entities: ClassVar[dict[str, str]] = {}
+    #: Each edge type that it emits, with what it joins, such as `view → table`. `*` stands for any type.
+    edges: ClassVar[dict[str, str]] = {}
+
+    def parts(self, ctx: Context) -> Iterable[Part]:
+        """Cut the source into parts of like size, which workers then read side by side."""
+        return [None]
+
+    @abstractmethod
+    def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
+        """Yield one part's records, in a stable order. After a retry it starts again from the top.
+
+        Open connections here, under `with`: `source.concurrency` counts on their being closed.
+        """
+
+    def check(self, ctx: Context) -> None:
+        """For `lint --connect`: raise unless the source can be read."""
+        for part in self.parts(ctx):
+            next(self.extract(ctx, part), None)
+            return
+
+    def address(self) -> object:
+        """JSON data, free of secrets, that tells this source from another of its kind."""
+        return configs.address_of(self.config, self.Config())
+
+    def covers(self, ctx: Context, urn: str) -> bool:
+        """Whether this config would collect `urn` if it existed.
+
+        Asked about an entity that went missing when the config changed. Only a yes lets it be removed.
+        """
+        return False
+
+
+class Processor(Plugin, ABC):
+    @abstractmethod
+    def process(self, ctx: Context, record: Record) -> Record:
+        """Return the record with its entity changed, in place or not. Any error fails the run."""
+
+
+class Sink(Plugin):
+    #: Whether its output belongs where the user typed the command, rather than on a worker.
+    local: ClassVar[bool] = False
+
+    def check(self, ctx: Context) -> None:
+        """For `lint --connect`: raise unless the destination can be reached. Writes nothing."""
+
+
+class StreamingSink(Sink, ABC):
+    """Gets each record at least once, a batch at a time."""
+
+    def open(self, ctx: Context) -> None:
+        """Make the client that later calls share. Called before the first, and again if it raises."""
+
+    @abstractmethod
+    def write(self, ctx: Context, batch: Batch) -> None:
+        """Deliver the records. It may see one again after a worker has died."""
+
+    def remove(self, ctx: Context, batch: Batch) -> None:
+        """Remove entities that are gone. Each has only its URN, type, name, source and last edges.
+
+        A sink that does not override this cannot be used with `removals`.
+        """
+        raise NotImplementedError
+
+    def remove_edges(self, ctx: Context, batch: Batch) -> None:
+        """Remove each record's edges, which are gone while its entity stays.
+
+        Nothing is left to do where writing a record replaces its edges.
+        """
+
+    def destination(self) -> object:
+        """JSON data, free of secrets, that changes when the records would land elsewhere."""
+        return configs.identity_of(self.config, self.Config())
+
+
+class SnapshotSink(Sink, ABC):
+    """Yields one whole output a run, or none."""
+
+    def encode(self, ctx: Context, batch: Batch) -> bytes:
+        """One batch as its piece of the output. Runs on any worker."""
+        return batch.ndjson()
+
+    @abstractmethod
+    def commit(self, ctx: Context, chunks: Iterator[bytes]) -> str:
+        """Write the pieces as one output, all or nothing, and return where it is.
+
+        It may be called again for the same `ctx.run_id`, and must then not double the output.
+        """
+
+    def salvage(self, ctx: Context, chunks: Iterator[bytes]) -> str | None:
+        """Keep the pieces of an incomplete run beside the real output, and return where; or None."""
+        return None

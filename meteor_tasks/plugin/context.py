@@ -1,0 +1,92 @@
+"""What the runner lends a plugin for one piece of work."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from meteor_tasks.plugin.errors import Stopped
+from meteor_tasks.plugin.record import Edge, Entity, Record
+from meteor_tasks.plugin.secrets import Masker
+from meteor_tasks.plugin.tally import Tally
+
+if TYPE_CHECKING:
+    from meteor_tasks.plugin.http import HttpClient
+
+#: Given the retries made so far and the server's Retry-After, the seconds to wait; None to give up.
+Backoff = Callable[[int, float | None], float | None]
+
+
+@dataclass
+class Context:
+    """Safe to use from several threads."""
+
+    scope: str
+    #: The `service` of URNs and the `source` of entities.
+    service: str = ""
+    recipe: str = ""
+    run_id: str = ""
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    mask: Masker = field(default_factory=Masker)
+    tally: Tally = field(default_factory=Tally)
+    stopping: threading.Event = field(default_factory=threading.Event)
+    #: How the HTTP client retries in place. Sinks get none: their retries wait without holding a worker.
+    backoff: Backoff | None = None
+    #: What `remember` kept in earlier attempts at this piece of work.
+    memo: dict[str, Any] = field(default_factory=dict)
+    save_memo: Callable[[dict[str, Any]], None] = lambda memo: None
+    log: logging.Logger = field(default_factory=lambda: logging.getLogger("meteor_tasks.plugin"))
+
+    def urn(self, kind: str, id: object) -> str:
+        return f"urn:{self.service}:{self.scope}:{kind}:{id}"
+
+    def record(
+        self,
+        urn: str,
+        type: str,
+        name: str,
+        properties: dict[str, Any] | None = None,
+        edges: Iterable[Edge] = (),
+        description: str | None = None,
+    ) -> Record:
+        return Record(Entity(urn, type, name, self.service, description or "", properties or {}), list(edges))
+
+    def skip(self, what: str, reason: object) -> None:
+        """Name something that could not be read. The rest goes on, and the run fails."""
+        self.tally.fail(self.mask(f"{what}: {reason}"))
+
+    def warn(self, message: str, *, spare: str | None = None) -> None:
+        """Say something that does not fail the run.
+
+        `spare` is the URN, or the start of the URNs, that the warning is about: `removals` leaves
+        those entities and their edges alone.
+        """
+        self.tally.warn(self.mask(message))
+        if spare is not None:
+            self.tally.spare(spare)
+
+    def count(self, words: str, number: int = 1) -> None:
+        """Add to one warning for the whole run: `count("tables were left unlinked", 3)`."""
+        self.tally.remark(self.mask(words), number)
+
+    def hide(self, secret: str) -> None:
+        """Mask a secret that the config does not hold, such as a session token."""
+        self.mask.add(secret)
+
+    def remember(self, **values: Any) -> None:
+        """Keep small JSON values for the next attempt at this piece of work, should this one die."""
+        self.memo.update(values)
+        self.save_memo(self.memo)
+
+    def sleep(self, seconds: float = 0) -> None:
+        """Wait, and end the work at once if the run is stopped. Call it bare in a long loop."""
+        if self.stopping.is_set() or (seconds and self.stopping.wait(seconds)):
+            raise Stopped
+
+    def http(self, config: Mapping[str, Any], **options: Any) -> "HttpClient":
+        """A client for a loaded `HttpConfig`. `options` are those of `HttpClient`."""
+        from meteor_tasks.plugin.http import HttpClient  # requests is slow to import
+
+        return HttpClient(self, config, **options)

@@ -1,0 +1,145 @@
+"""Config fields beyond marshmallow's own.
+
+A field's `metadata` may hold:
+
+- `doc`: its line in the manual.
+- `example`: its value in the sample config. Every required field needs one.
+- `address`: True if it says which source this is. `Url` and `LocalPath` fields do so unless it is False.
+- `tuning`: True if changing it alters neither what is read nor where it goes, as with a timeout.
+"""
+
+import math
+import re
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from marshmallow import ValidationError, fields
+
+from meteor_tasks.plugin.secrets import SecretHeader, SecretText, SecretUrl
+
+#: Where the command was typed, which need not be where a worker runs.
+BASE_FOLDER: ContextVar[Path] = ContextVar("base_folder")
+
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_DURATION = re.compile(rf"(\d+(?:\.\d*)?|\.\d+)({'|'.join(_SECONDS)}|$)")
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+
+class Unquoted(str):
+    """A YAML scalar written without quotes. It is text as typed to every field but `Json`."""
+
+    def typed(self) -> Any:
+        if self.lower() in ("true", "false"):
+            return self.lower() == "true"
+        if re.fullmatch(r"[-+]?(0|[1-9]\d{0,19})", self):
+            return int(self) if -(2**63) <= int(self) < 2**64 else str(self)
+        if re.fullmatch(r"[-+]?((0|[1-9]\d*)?\.\d+([eE][-+]?\d+)?|[1-9]\d*[eE][-+]\d+)", self):
+            return float(self) if math.isfinite(float(self)) else str(self)
+        return str(self)
+
+
+class Json(fields.Field[Any]):
+    """Any value, with numbers, booleans, lists and the case of keys kept."""
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        if isinstance(value, dict):
+            return {str(key): self._deserialize(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._deserialize(item) for item in value]
+        return value.typed() if isinstance(value, Unquoted) else value
+
+
+class Secret(fields.Field[SecretText]):
+    """A password or token."""
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> SecretText:
+        return SecretText(_text(value))
+
+
+class Url(fields.Field[SecretUrl]):
+    """A URL or DSN, which may hold credentials. With `schemes`, it must have one of them."""
+
+    def __init__(self, *, schemes: tuple[str, ...] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.schemes = schemes
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> SecretUrl:
+        text = _text(value).strip()
+        scheme = text.partition("://")[0].lower()
+        if not text:
+            raise ValidationError("must not be empty")
+        if self.schemes and scheme not in self.schemes:
+            raise ValidationError("must start with " + " or ".join(f"{name}://" for name in self.schemes))
+        if scheme in ("http", "https") and not _has_host(text):
+            raise ValidationError("has no valid host and port; percent-encode any / ? # in a password")
+        return SecretUrl(text)
+
+
+class TextMap(fields.Field[dict[str, str]]):
+    """The user's own names, with text values."""
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> dict[str, str]:
+        if not isinstance(value, dict):
+            raise ValidationError("must be a map of names to text")
+        if nested := {key: ["must be text"] for key, item in value.items() if isinstance(item, dict | list)}:
+            raise ValidationError(nested)
+        return {str(key): "" if item is None else str(item) for key, item in value.items()}
+
+
+class Headers(fields.Field[dict[str, SecretText]]):
+    """HTTP headers. Their values are secrets."""
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> dict[str, SecretText]:
+        headers = {name: text.strip() for name, text in TextMap().deserialize(value).items()}
+        for name, text in headers.items():
+            if not _HEADER_NAME.fullmatch(name) or re.search(r"[\r\n\0]", text):
+                raise ValidationError({name: ["is not a valid header: check its name, and for line breaks"]})
+        return {name: SecretHeader(name, text) for name, text in headers.items()}
+
+
+class LocalPath(fields.Field[Path]):
+    """A path, made absolute from where the command was typed. It need not exist on this host."""
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Path:
+        if not (text := _text(value)) or "\0" in text:
+            raise ValidationError("must be a path")
+        return BASE_FOLDER.get(Path.cwd()) / Path(text).expanduser()
+
+
+class Duration(fields.Field[float]):
+    """Seconds, written as a number or as Go does: `500ms`, `1m30s`."""
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> float:
+        text = _text(value).strip()
+        seconds: float = sum(float(number) * _SECONDS[unit or "s"] for number, unit in _DURATION.findall(text))
+        if _DURATION.sub("", text) or not 0.001 <= seconds <= 86400:
+            raise ValidationError("must be a duration from 1ms to 24h, such as 30s")
+        return seconds
+
+
+class Refused(fields.Field[None]):
+    """A key of Meteor's that we cannot honour. Its off value passes, since that asks for nothing."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(metadata={"doc": f"Refused: {reason}", "tuning": True})
+        self.reason = reason
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> None:
+        if value and str(value).lower() != "false":
+            raise ValidationError(f"is not supported: {self.reason}")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        raise ValidationError("must be text")
+    return str(value)
+
+
+def _has_host(url: str) -> bool:
+    try:
+        pieces = urlsplit(url)
+        return bool(pieces.hostname) and pieces.port != 0
+    except ValueError:
+        return False

@@ -1,0 +1,36 @@
+"""Reading the text files that people save."""
+
+import socket
+from pathlib import Path
+
+from meteor_tasks.plugin.errors import Permanent
+
+# Strictest first: almost any bytes pass as Windows-1252.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    """A whole file as text. The error for a file that cannot be read names it, and this host."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if len(data) > max_bytes:
+        raise Permanent(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB")
+    return decode(data, path)
+
+
+def decode(data: bytes, path: Path | str) -> str:
+    """UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
+    from charset_normalizer import from_bytes  # slow to import
+
+    readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
+    if not readings:
+        raise Permanent(f"{path} is not text in UTF-8, UTF-16 or Windows-1252")
+    return str(min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding)))
+
+
+def unreadable(path: Path, error: OSError) -> Permanent:
+    """Workers run on other hosts than the command did, so the message says where it looked."""
+    return Permanent(f"{path} on host {socket.gethostname()}: {error.strerror or error}")

@@ -1,0 +1,18 @@
+"""The config keys that every plugin on the shared HTTP client takes."""
+
+from marshmallow import fields, validate
+
+from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.fields import Duration, Headers, LocalPath
+
+
+class HttpConfig(Config):
+    headers = Headers(load_default=dict, metadata={"doc": "Headers sent with every request."})
+    timeout = Duration(load_default=30.0, metadata={"doc": "Longest wait for the server.", "tuning": True})
+    ca_file = LocalPath(
+        metadata={"doc": "Certificates to trust in place of the system's.", "tuning": True, "address": False}
+    )
+    requests_per_second = fields.Float(
+        validate=validate.Range(min=0, min_inclusive=False),
+        metadata={"doc": "Most requests a second from one worker process.", "tuning": True},
+    )

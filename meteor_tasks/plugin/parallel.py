@@ -1,0 +1,27 @@
+"""Calls that wait on a network, side by side."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def parallel_map(function: Callable[[T], R], items: Iterable[T], concurrency: int) -> Iterator[R]:
+    """Like `map`, on `concurrency` threads. Results keep their order, and few are held at once."""
+    if concurrency <= 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(concurrency)
+    ahead: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            ahead.append(pool.submit(function, item))
+            if len(ahead) >= 4 * concurrency:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,94 @@
+"""Records, and their form as Meteor's Record JSON."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, Self
+
+import orjson
+
+
+@dataclass(slots=True)
+class Entity:
+    urn: str
+    type: str
+    name: str
+    source: str = ""
+    description: str = ""
+    properties: dict[str, Any] = field(default_factory=dict)
+    create_time: str = ""
+    update_time: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Meteor's keys in Meteor's order, without the empty ones."""
+        pairs = (
+            ("urn", self.urn),
+            ("type", self.type),
+            ("name", self.name),
+            ("description", self.description),
+            ("source", self.source),
+            ("properties", self.properties),
+            ("create_time", self.create_time),
+            ("update_time", self.update_time),
+        )
+        return {key: value for key, value in pairs if value}
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        return cls(**{"urn": "", "type": "", "name": "", **data})
+
+
+@dataclass(slots=True)
+class Edge:
+    """An edge without a `source` takes that of its record's entity."""
+
+    type: str
+    source_urn: str
+    target_urn: str
+    properties: dict[str, Any] = field(default_factory=dict)
+    source: str = ""
+
+    def to_dict(self, default_source: str = "") -> dict[str, Any]:
+        data: dict[str, Any] = {
+            "source_urn": self.source_urn,
+            "target_urn": self.target_urn,
+            "type": self.type,
+        }
+        if self.properties:
+            data["properties"] = self.properties
+        if source := self.source or default_source:
+            data["source"] = source
+        return data
+
+
+@dataclass(slots=True)
+class Record:
+    entity: Entity
+    edges: list[Edge] = field(default_factory=list)
+
+    def to_dict(self) -> dict[str, Any]:
+        entity = self.entity
+        if not self.edges:
+            return {"entity": entity.to_dict()}
+        return {"edges": [edge.to_dict(entity.source) for edge in self.edges], "entity": entity.to_dict()}
+
+    def to_json(self) -> bytes:
+        """One line, without its newline. Raises `TypeError` for a value that JSON cannot hold."""
+        return orjson.dumps(self.to_dict(), default=_as_json)
+
+    @classmethod
+    def from_json(cls, line: bytes) -> Self:
+        data = orjson.loads(line)
+        return cls(Entity.from_dict(data["entity"]), [Edge(**edge) for edge in data.get("edges", ())])
+
+
+def stamp(moment: datetime) -> str:
+    """Meteor's spelling of a time, in UTC. A time with no zone is taken to be in UTC."""
+    utc = moment.astimezone(UTC) if moment.tzinfo else moment
+    return utc.replace(tzinfo=None).isoformat(timespec="seconds") + "Z"
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Decimal):
+        return orjson.Fragment(str(value)) if value.is_finite() else None
+    raise TypeError

@@ -1,0 +1,98 @@
+"""Calls a plugin as the runner would, but once, on this thread, and lets its errors through."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from importlib.metadata import entry_points
+from typing import Any, TypeVar, cast
+
+import orjson
+
+from meteor_tasks.plugin import (
+    Batch,
+    Context,
+    Extractor,
+    Part,
+    Plugin,
+    Processor,
+    Record,
+    Sink,
+    SnapshotSink,
+    StreamingSink,
+)
+from meteor_tasks.plugin.config import secrets_in
+from meteor_tasks.plugin.secrets import Masker
+
+P = TypeVar("P", bound=Plugin)
+
+
+@dataclass
+class Outcome:
+    #: What an extractor or a processor gave, or what a sink delivered.
+    records: list[Record]
+    ctx: Context
+    parts: list[Part] = field(default_factory=list)
+    #: Where a snapshot sink wrote.
+    location: str = ""
+
+    @property
+    def errors(self) -> list[str]:
+        return self.ctx.tally.errors
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.ctx.tally.warnings + [f"{n} {words}" for words, n in self.ctx.tally.remarks.items()]
+
+    @property
+    def by_urn(self) -> dict[str, Record]:
+        return {record.entity.urn: record for record in self.records}
+
+
+def load(kind: type[P], config: Mapping[str, Any], scope: str = "test") -> tuple[P, Context]:
+    """The plugin and a context for it, in which the HTTP client retries three times without waiting long."""
+    plugin = kind.create(kind.Config().load(config))
+    ctx = Context(scope, recipe="test", run_id="0123456789ab", mask=Masker(secrets_in(plugin.config)))
+    if isinstance(plugin, Extractor):
+        target = f"{kind.__module__}:{kind.__name__}"
+        names = [entry.name for entry in entry_points(group="meteor_tasks.extractors") if entry.value == target]
+        ctx.service = plugin.service or (names[0] if names else kind.__name__.lower())
+    if not isinstance(plugin, Sink):
+        ctx.backoff = lambda retries, _: 0.01 if retries < 3 else None
+    return cast(P, plugin), ctx
+
+
+def run_extractor(kind: type[Extractor], config: Mapping[str, Any], scope: str = "test") -> Outcome:
+    """Each part is read by a new instance, and parts and records go through JSON, as between workers."""
+    planner, ctx = load(kind, config, scope)
+    with closing(planner):
+        parts = orjson.loads(orjson.dumps(list(planner.parts(ctx))))
+    records: list[Record] = []
+    for part in parts:
+        with closing(load(kind, config, scope)[0]) as extractor:
+            records += [_copied(record) for record in extractor.extract(ctx, part)]
+    return Outcome(records, ctx, parts)
+
+
+def run_processor(kind: type[Processor], config: Mapping[str, Any], records: Sequence[Record]) -> Outcome:
+    processor, ctx = load(kind, config)
+    with closing(processor):
+        return Outcome([_copied(processor.process(ctx, _copied(record))) for record in records], ctx)
+
+
+def run_sink(kind: type[Sink], config: Mapping[str, Any], records: Sequence[Record], method: str = "write") -> Outcome:
+    """Write the records as one batch. `method` may also be a streaming sink's `remove` or `remove_edges`."""
+    sink, ctx = load(kind, config)
+    batch = Batch.of(ctx, records)
+    location = ""
+    with closing(sink):
+        if isinstance(sink, StreamingSink):
+            sink.open(ctx)
+            getattr(sink, method)(ctx, batch)
+        elif isinstance(sink, SnapshotSink):
+            location = sink.commit(ctx, iter([sink.encode(ctx, batch)]))
+    delivered = [record for n, record in enumerate(records) if batch.fates.get(n, "delivered") == "delivered"]
+    return Outcome(delivered, ctx, location=location)
+
+
+def _copied(record: Record) -> Record:
+    return Record.from_json(record.to_json())

@@ -1,0 +1,1 @@
+"""The built-in processors. Import them as `meteor_tasks.processors`."""

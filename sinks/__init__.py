@@ -1,0 +1,1 @@
+"""The built-in sinks. Import them as `meteor_tasks.sinks`."""

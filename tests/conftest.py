@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+pytest_plugins = ["tests.support.postgres", "tests.support.web"]
+
+# No SDK may look for credentials or probe a metadata address, and no request may leave through a proxy.
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testkey",
+    AWS_SECRET_ACCESS_KEY="testsecret",
+    AWS_DEFAULT_REGION="us-east-1",
+    NO_GCE_CHECK="true",
+    SNOWFLAKE_DISABLE_PLATFORM_DETECTION="true",
+    DATAHUB_TELEMETRY_ENABLED="false",
+    DO_NOT_TRACK="1",
+    NO_PROXY="*",
+    no_proxy="*",
+)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_state_folder(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
