@@ -1,0 +1,88 @@
+"""Credentials for Google Cloud, shared by the plugins that call it."""
+
+import base64
+import json
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from marshmallow import ValidationError, fields
+
+from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.context import Context
+from meteor_tasks.plugin.errors import ConfigError
+from meteor_tasks.plugin.secrets import SecretText
+
+if TYPE_CHECKING:
+    from google.auth.credentials import Credentials
+
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
+_NEEDED = ("client_email", "private_key", "token_uri")
+
+
+class ServiceAccountKey(SecretText):
+    """The content of a key file."""
+
+    def __init__(self, written: str, info: dict[str, Any]) -> None:
+        super().__init__(written)
+        self.info = info
+
+    def hidden(self) -> Iterator[str]:
+        private_key = self.info["private_key"]
+        yield from (self.reveal(), private_key, str(self.info.get("private_key_id") or ""))
+        # Line by line too: an error may quote a piece of the key.
+        yield from (line for line in private_key.splitlines() if len(line) >= 16 and not line.startswith("-----"))
+
+
+class _KeyFile(fields.Field[ServiceAccountKey | None]):
+    def __init__(self, *, encoded: bool, doc: str) -> None:
+        super().__init__(metadata={"doc": doc})
+        self.encoded = encoded
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> ServiceAccountKey | None:
+        # JSON pasted into a recipe without quotes arrives as a map.
+        written = json.dumps(value) if isinstance(value, dict) else str(value).strip()
+        if not written:
+            return None
+        try:
+            info = json.loads(base64.b64decode(written + "==") if self.encoded else written.encode(), strict=False)
+        except (ValueError, RecursionError):
+            form = "in base64" if self.encoded else "not its path"
+            raise ValidationError(f"must be the JSON of a service account's key file, {form}") from None
+        # Other kinds of credential name files to read and programs to run, which is not for a recipe to choose.
+        if not isinstance(info, dict) or info.get("type") != "service_account":
+            raise ValidationError("must have the type service_account; for others set GOOGLE_APPLICATION_CREDENTIALS")
+        if absent := [name for name in _NEEDED if not info.get(name) or not isinstance(info[name], str)]:
+            raise ValidationError(f"is a key file without {', '.join(absent)}")
+        return ServiceAccountKey(written, info)
+
+
+class GoogleConfig(Config):
+    service_account_base64 = _KeyFile(
+        encoded=True, doc="A service account's key file, in base64. It wins over `service_account_json`."
+    )
+    service_account_json = _KeyFile(
+        encoded=False,
+        doc="The content of a service account's key file. With neither key, the worker's default credentials are used.",
+    )
+
+
+def credentials(ctx: Context, config: Mapping[str, Any]) -> "Credentials":
+    """The credentials of a loaded `GoogleConfig`. They fetch a token when first used."""
+    import google.auth
+    from google.auth.exceptions import DefaultCredentialsError
+    from google.oauth2 import service_account
+
+    found: Credentials
+    for name in ("service_account_base64", "service_account_json"):
+        if key := config.get(name):
+            try:
+                found = service_account.Credentials.from_service_account_info(key.info, scopes=_SCOPES)  # type: ignore[no-untyped-call]
+            except ValueError:
+                raise ConfigError(f"{name}: its private_key is not a valid key in PEM form") from None
+            return found
+    try:
+        found, _ = google.auth.default(scopes=_SCOPES)
+    except DefaultCredentialsError as error:
+        cure = "set service_account_json, or GOOGLE_APPLICATION_CREDENTIALS where the work runs"
+        raise ConfigError(ctx.mask(f"no Google credentials: {cure} ({error.args[0]})")) from None
+    return found
