@@ -11,14 +11,20 @@ _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 
 def read_text(path: Path, max_bytes: int) -> str:
     """A whole file as text. The error for a file that cannot be read names it, and this host."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)
-    except OSError as error:
-        raise unreadable(path, error) from None
+    data = _read(path, max_bytes + 1)
     if len(data) > max_bytes:
         raise Permanent(f"{path} is larger than the limit of {max_bytes / 2**20:g} MiB")
     return decode(data, path)
+
+
+def read_head(path: Path, max_bytes: int) -> tuple[str, bool]:
+    """The start of a file as text, and whether that is all of it."""
+    data = _read(path, max_bytes + 1)
+    if len(data) <= max_bytes:
+        return decode(data, path), True
+    # Half a character would rule out the right encoding. In all of them, one starts at two aligned ASCII bytes.
+    cut = next((at for at in range((len(data) - 2) // 4 * 4, 0, -4) if data[at : at + 2].isascii()), max_bytes)
+    return decode(data[:cut], path), False
 
 
 def decode(data: bytes, path: Path | str) -> str:
@@ -34,3 +40,11 @@ def decode(data: bytes, path: Path | str) -> str:
 def unreadable(path: Path, error: OSError) -> Permanent:
     """Workers run on other hosts than the command did, so the message says where it looked."""
     return Permanent(f"{path} on host {socket.gethostname()}: {error.strerror or error}")
+
+
+def _read(path: Path, size: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise unreadable(path, error) from None
