@@ -1,0 +1,129 @@
+"""Writing a local file whole or not at all, however often the writer dies and starts again."""
+
+import fcntl
+import glob
+import hashlib
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from meteor_tasks.plugin.context import Context
+from meteor_tasks.plugin.errors import Transient
+from meteor_tasks.plugin.files import unreadable
+
+_LOCK_SECONDS = 60
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(path.name + ".partial")
+
+
+def check_writable(path: Path) -> None:
+    """Raise `Permanent` unless `write_whole` could write here. Writes nothing."""
+    try:
+        if path.is_dir():
+            raise OSError("is a folder, not a file")
+        if not path.resolve().parent.is_dir():
+            raise OSError("its folder does not exist")
+        if not os.access(path if _is_stream(path) else path.resolve().parent, os.W_OK):
+            raise OSError("its folder is not writable")
+    except OSError as error:
+        raise unreadable(path, error) from None
+
+
+def write_whole(ctx: Context, path: Path, chunks: Iterable[bytes], *, append: bool = False) -> str:
+    """Replace the file, or add to it, in one rename. Returns where it wrote.
+
+    Appending copies the file first, which is what makes it all or nothing.
+    """
+    check_writable(path)
+    try:
+        if _is_stream(path):
+            with path.open("ab") as stream:
+                stream.writelines(chunks)
+        else:
+            target = path.resolve()
+            with _locked(ctx, target.parent) if append else nullcontext():
+                if not (append and _already_appended(ctx, target)):
+                    _replace(ctx, target, chunks, append)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    return str(path)
+
+
+def _replace(ctx: Context, target: Path, chunks: Iterable[bytes], append: bool) -> None:
+    stem = f".{target.name[:100]}.{ctx.run_id}."
+    # Deleting an earlier attempt's draft also keeps a frozen writer from renaming it later.
+    for stale in target.parent.glob(glob.escape(stem) + "*.tmp"):
+        stale.unlink(missing_ok=True)
+    draft = target.with_name(f"{stem}{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with draft.open("xb+") as file:
+            if target.exists():
+                _inherit(file, target, append)
+            start, digest = file.tell(), hashlib.sha256()
+            for chunk in chunks:
+                file.write(chunk)
+                if append:
+                    digest.update(chunk)
+            file.flush()
+            os.fsync(file.fileno())
+            # Raises if the work has passed to another worker.
+            ctx.remember(appended=[start, file.tell() - start, digest.hexdigest()] if append else None)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _inherit(file: BinaryIO, target: Path, with_content: bool) -> None:
+    status = target.stat()
+    with suppress(PermissionError):
+        os.fchown(file.fileno(), status.st_uid, status.st_gid)
+    os.fchmod(file.fileno(), status.st_mode)
+    if with_content and status.st_size:
+        with target.open("rb") as old:
+            shutil.copyfileobj(old, file, 2**20)
+        file.seek(-1, os.SEEK_END)
+        if file.read(1) != b"\n":
+            file.write(b"\n")
+
+
+def _already_appended(ctx: Context, target: Path) -> bool:
+    """Whether an earlier attempt died after its rename."""
+    if not ctx.memo.get("appended") or not target.exists():
+        return False
+    start, left, expected = ctx.memo["appended"]
+    digest = hashlib.sha256()
+    with target.open("rb") as file:
+        file.seek(start)
+        while left and (piece := file.read(min(left, 2**20))):
+            digest.update(piece)
+            left -= len(piece)
+    return bool(digest.hexdigest() == expected)
+
+
+@contextmanager
+def _locked(ctx: Context, folder: Path) -> Iterator[None]:
+    """Two runs that append to one file take turns. The lock is on the folder, since the file is replaced."""
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        for _ in range(_LOCK_SECONDS * 50):
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                ctx.sleep(0.02)
+        else:
+            raise Transient(f"another run is still appending in {folder}")
+        yield
+    finally:
+        os.close(handle)
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device, such as /dev/null, must be written to and never replaced."""
+    return path.exists() and not path.is_file()

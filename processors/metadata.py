@@ -1,0 +1,27 @@
+from typing import Any
+
+from marshmallow import pre_load
+
+from meteor_tasks.plugin import Config, Json
+from meteor_tasks.processors.enrich import Enrich
+
+
+class Metadata(Enrich):
+    """Like `enrich`, with the attributes directly under `config`.
+
+    ```yaml
+    processors:
+      - name: metadata
+        config:
+          team: data-platform
+          tier: 1
+    ```
+    """
+
+    class Config(Config):  # type: ignore[override]
+        free_form = True
+        attributes = Json(metadata={"doc": "Every key of the config is an attribute."})
+
+        @pre_load
+        def _as_meteor_reads(self, data: Any, **_: Any) -> Any:
+            return {"attributes": data}

@@ -1,0 +1,102 @@
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import orjson
+from marshmallow import fields, validate
+
+from meteor_tasks.plugin import Batch, Config, Context, Permanent, Record, StreamingSink
+
+# Standard output is one for the whole process, and a line must not be cut by another run's.
+_printing = threading.Lock()
+
+
+class Console(StreamingSink):
+    """Prints each record on standard output, where the command was typed.
+
+    With `--detach`, a schedule or a dispatcher that has died, a worker prints it, and the result names
+    that host.
+
+    ### From Meteor
+
+    - In Markdown, `---` follows every record, `|` and line breaks are escaped, and deep values are JSON.
+    """
+
+    local = True
+    tags = ("console",)
+    tested_against = "real standard output"
+
+    class Config(Config):
+        format = fields.String(
+            load_default="json",
+            validate=validate.OneOf(["json", "markdown"]),
+            metadata={"doc": "Record JSON, a record a line; or Markdown for people.", "example": "json"},
+        )
+
+    def write(self, ctx: Context, batch: Batch) -> None:
+        if self.config["format"] == "json":
+            data = batch.ndjson()
+        else:
+            data = "".join(f"{block}\n\n" for record in batch for block in _markdown(record)).encode()
+        # Past `sys.stdout`, which a worker turns into log lines.
+        stdout = sys.__stdout__.fileno() if sys.__stdout__ else -1
+        try:
+            with _printing:
+                unwritten = memoryview(data)
+                while unwritten:
+                    unwritten = unwritten[os.write(stdout, unwritten) :]
+        except OSError as error:
+            raise Permanent(f"cannot write to standard output: {error.strerror}") from None
+
+
+def _markdown(record: Record) -> Iterator[str]:
+    entity = record.entity
+    yield f"## {_cell(entity.name)}"
+    rows = {"URN": f"`{entity.urn}`", "Type": entity.type, "Source": entity.source}
+    optional = {"Description": entity.description, "Created": entity.create_time, "Updated": entity.update_time}
+    yield _table(["Field", "Value"], (rows | {name: text for name, text in optional.items() if text}).items())
+
+    tables = {key: value for key, value in entity.properties.items() if _is_table(value)}
+    if others := {key: value for key, value in entity.properties.items() if key not in tables}:
+        yield "### Properties"
+        yield "\n".join(_bullets(others))
+    for key, items in sorted(tables.items()):
+        columns = sorted({column for item in items for column in item})
+        yield f"### {_title(key)}"
+        yield _table(map(_title, columns), ([item.get(column, "") for column in columns] for item in items))
+    if record.edges:
+        yield "### Edges"
+        edges = ((edge.type, f"`{edge.source_urn}`", f"`{edge.target_urn}`") for edge in record.edges)
+        yield _table(["Type", "Source URN", "Target URN"], edges)
+    yield "---"
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, list) and any(value) and all(isinstance(item, dict) for item in value)
+
+
+def _bullets(values: dict[str, Any], indent: str = "") -> Iterator[str]:
+    for key, value in sorted(values.items()):
+        if isinstance(value, dict) and value:
+            yield f"{indent}- **{_cell(key)}**:"
+            yield from _bullets(value, indent + "  ")
+        else:
+            yield f"{indent}- **{_cell(key)}**: {_cell(value)}"
+
+
+def _table(headers: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    names = list(headers)
+    return "\n".join(f"| {' | '.join(map(_cell, row))} |" for row in (names, ["---"] * len(names), *rows))
+
+
+def _title(key: str) -> str:
+    return _cell(key.replace("_", " ").title())
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_cell, value))
+    text = value if isinstance(value, str) else orjson.dumps(value).decode()
+    return "<br>".join(text.replace("|", "\\|").splitlines())

@@ -1,0 +1,54 @@
+from collections.abc import Iterator
+
+import orjson
+import yaml
+from marshmallow import fields, validate
+
+from meteor_tasks.plugin import Batch, Config, Context, LocalPath, SnapshotSink
+from meteor_tasks.plugin.output import check_writable, partial_path, write_whole
+
+
+class File(SnapshotSink):
+    """Writes all of a run's records to one file, each exactly once and in a stable order.
+
+    The file changes in one step, and only when extraction and processing were complete. Otherwise the
+    previous output stays as it was, and what was collected goes to `PATH.partial`.
+
+    The file appears where the command was typed. With `--detach`, a schedule or a dispatcher that has
+    died, a worker writes it, and the result names that host.
+
+    ### From Meteor
+
+    - `format` is checked and defaults to `ndjson`. The file may have any name.
+    - The folder must be writable, since the file is replaced by a rename. Appending copies the file first.
+    """
+
+    local = True
+    tags = ("file",)
+    tested_against = "the real file system"
+
+    class Config(Config):
+        path = LocalPath(
+            required=True, metadata={"doc": "The file. Its folder must exist.", "example": "./catalog.ndjson"}
+        )
+        format = fields.String(
+            load_default="ndjson",
+            validate=validate.OneOf(["ndjson", "yaml"]),
+            metadata={"doc": "A record a line, or one YAML list.", "example": "ndjson"},
+        )
+        overwrite = fields.Boolean(load_default=True, metadata={"doc": "False appends to the file."})
+
+    def check(self, ctx: Context) -> None:
+        check_writable(self.config["path"])
+
+    def encode(self, ctx: Context, batch: Batch) -> bytes:
+        if self.config["format"] == "ndjson" or not batch:
+            return batch.ndjson()
+        records = [orjson.loads(line) for line in batch.lines]
+        return yaml.dump(records, Dumper=yaml.CSafeDumper, allow_unicode=True, encoding="utf-8")
+
+    def commit(self, ctx: Context, chunks: Iterator[bytes]) -> str:
+        return write_whole(ctx, self.config["path"], chunks, append=not self.config["overwrite"])
+
+    def salvage(self, ctx: Context, chunks: Iterator[bytes]) -> str:
+        return write_whole(ctx, partial_path(self.config["path"]), chunks)
