@@ -28,7 +28,7 @@ def read_head(path: Path, max_bytes: int) -> tuple[str, bool]:
 
 
 def decode(data: bytes, path: Path | str) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
+    """UTF-8 with or without a byte-order mark, UTF-16 or UTF-32 with one, or Windows-1252."""
     from charset_normalizer import from_bytes  # slow to import
 
     readings = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)

@@ -1,0 +1,180 @@
+import csv
+import io
+import os
+import socket
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from meteor_tasks.extractors import csv as plugin
+from meteor_tasks.extractors.csv import Csv
+from meteor_tasks.extractors.csv.header import HEAD_BYTES
+from meteor_tasks.plugin import Permanent
+from meteor_tasks.testing import check_extractor, run_extractor
+
+CLEAN = 'id,name,größe\n1,"Smith, J",2.5\n2,Zoë,3\n'
+
+
+def names_in(folder, content, **config):
+    path = folder / "table.txt"
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    (record,) = run_extractor(Csv, {"path": str(path), **config}).records
+    return [column["name"] for column in record.entity.properties["columns"]]
+
+
+def test_a_directory_gives_its_own_csv_files_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(plugin, "FILES_PER_PART", 2)
+    (tmp_path / "inner.csv").mkdir()
+    for name in ("b.CSV", "a.csv", "notes.txt", "._a.csv", "inner.csv/c.csv", os.fsdecode(b"caf\xe9.csv")):
+        (tmp_path / name).write_text("id\n1\n")
+    outcome = check_extractor(Csv, {"path": str(tmp_path)})
+    assert [record.entity.name for record in outcome.records] == ["a.csv", "b.CSV", "caf\\xe9.csv"]
+    assert len(outcome.parts) == 2
+    assert outcome.records[0].to_dict() == {
+        "entity": {
+            "urn": "urn:csv:test:file:a.csv",
+            "type": "table",
+            "name": "a.csv",
+            "source": "csv",
+            "properties": {"columns": [{"name": "id"}]},
+        }
+    }
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(CLEAN.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")),
+        ("\ufeff" + CLEAN).encode("utf-16-be"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "id;name;größe\n1;Smith, J;2,5\n2;Doe, J;3,5\n",
+        "id\tname\tgröße\n1\tSmith, J\t2,5\n",
+        "id|name|größe",
+        'id , "name", größe ,,\n',
+        "sep=;\nid;name;größe\n",
+        "\n\n" + CLEAN,
+        "Customers\n" + CLEAN,
+        "Customers,,\n,,\n" + CLEAN,
+        "Customers, March\nExported,2024-03-01\n\n" + CLEAN,
+        "Customers\nby region\nand size\nin March\n" + CLEAN,
+        "Customers, March\nid;name;größe\n1;a;2\n2;b;3\n",
+        "Customers\nid,name,größe\na,b,c\n",
+        CLEAN + "\nname,total,more,cells\n",
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_same_columns(tmp_path, content):
+    assert names_in(tmp_path, content) == ["id", "name", "größe"]
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["1," + "x" * 200_000, "1,a\0b", '1,"a;b\n2,c;d\n3,e;f', '1,a"b', "1,a,b\n2,c,d", "a\nb\nc", "1,a|b|c\n2,d|e|f"],
+    ids=lambda row: repr(row[:12]),
+)
+def test_broken_rows_leave_the_header_alone(tmp_path, row):
+    assert names_in(tmp_path, f"id,note\n{row}\n") == ["id", "note"]
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("", []),
+        ("\ufeff\r\n \r\n", []),
+        ('name\n"Smith, J"\n"Doe, J"\n', ["name"]),
+        ("tags\nred\nblue\nred|blue\n", ["tags"]),
+        (",a,b\nx,y,z\nu,v,w\nq,r,s\n", ["", "a", "b"]),
+        ("country,2023,2024\nNL,1,2\n", ["country", "2023", "2024"]),
+        ('"two\nlines",b\n1,2\n', ["two\nlines", "b"]),
+    ],
+)
+def test_unusual_headers(tmp_path, content, names):
+    assert names_in(tmp_path, content) == names
+
+
+@pytest.mark.parametrize(
+    "content", ["name\nSmith; J\nDoe; J\n", "price\n2,5\n3,5\n", "Who,,Size\n" + CLEAN, "Customers, March\n" + CLEAN]
+)
+def test_a_header_in_doubt_is_refused_without_showing_a_row(tmp_path, content):
+    with pytest.raises(Permanent, match=r"table.txt:1: the header may be line 1 or line 2; set header_line$"):
+        names_in(tmp_path, content)
+
+
+def test_the_recipe_settles_the_doubt(tmp_path):
+    assert names_in(tmp_path, "Who,,Size\n" + CLEAN, header_line="2") == ["id", "name", "größe"]
+    assert names_in(tmp_path, "name\nSmith; J\nDoe; J\n", header_line="1") == ["name"]
+    assert names_in(tmp_path, "a;b,c\n", delimiter=",") == ["a;b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
+        ('id,"note\n1,private\n', "never closed"),
+        ("a," * HEAD_BYTES[-1], "no header of at most 4 MiB"),
+        ("a" * 200_000, "no header"),
+    ],
+    ids=["utf-16", "quote", "endless", "one field"],
+)
+def test_what_is_no_header_is_refused_with_its_cause(tmp_path, content, message):
+    with pytest.raises(Permanent, match=message):
+        names_in(tmp_path, content)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_head_that_ends_inside_a_character_keeps_its_encoding(tmp_path, encoding, shift):
+    content = "id,größe\n1," + "x" * shift + "\n" + f"2,{'😀' * 50}\n" * 200
+    assert names_in(tmp_path, content.encode(encoding)) == ["id", "größe"]
+
+
+def test_a_header_longer_than_the_first_read_is_whole(tmp_path):
+    names = [f"gene_{n}" for n in range(20_000)]
+    assert names_in(tmp_path, ",".join(names) + "\n" + "1," * 19_999 + "1\n") == names
+
+
+def test_a_huge_file_is_not_read_whole(tmp_path):
+    path = tmp_path / "huge.csv"
+    path.write_text("id,note\n" + "1,a\n" * 10_000)
+    os.truncate(path, 2**39)
+    (record,) = run_extractor(Csv, {"path": str(path)}).records
+    assert record.entity.properties == {"columns": [{"name": "id"}, {"name": "note"}]}
+
+
+def test_an_unreadable_file_does_not_hide_the_others(tmp_path):
+    (tmp_path / "a.csv").write_bytes(bytes(range(256)))
+    (tmp_path / "b.csv").symlink_to("nowhere")
+    (tmp_path / "c.csv").write_text("id\n")
+    outcome = run_extractor(Csv, {"path": str(tmp_path)})
+    assert [record.entity.name for record in outcome.records] == ["c.csv"]
+    assert [error.partition(":")[0] for error in outcome.errors] == ["a.csv", "b.csv"]
+
+
+def test_a_missing_path_names_the_host(tmp_path):
+    with pytest.raises(Permanent) as raised:
+        run_extractor(Csv, {"path": str(tmp_path / "gone")})
+    assert f"{tmp_path / 'gone'} on host {socket.gethostname()}" in str(raised.value)
+
+
+NAME = st.text("abcé日 _", min_size=1, max_size=8).map(str.strip).filter(bool)
+
+
+@given(
+    st.lists(NAME, min_size=2, max_size=6), st.sampled_from(",;\t|"), st.sampled_from(["utf-8", "utf-16"]), st.data()
+)
+def test_any_written_table_gives_its_header(tmp_path_factory, names, delimiter, encoding, data):
+    row = st.lists(st.text('ab1 ,;|\t"\n', max_size=6), min_size=len(names), max_size=len(names))
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([names, *data.draw(st.lists(row, max_size=6))])
+    assert names_in(tmp_path_factory.getbasetemp(), text.getvalue().encode(encoding)) == names
+
+
+@given(st.binary(max_size=60) | st.text('a1,;"\n\r\0 ', max_size=40))
+def test_any_bytes_give_columns_or_an_error_that_names_the_file(tmp_path_factory, content):
+    try:
+        names = names_in(tmp_path_factory.getbasetemp(), content)
+    except Permanent as error:
+        assert "table.txt" in str(error)
+    else:
+        assert not names or names[-1]
