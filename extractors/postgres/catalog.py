@@ -1,0 +1,251 @@
+"""The queries on `pg_catalog`, and the tables that their rows make up.
+
+A part's queries reach each catalog through an index, so that a part costs the same however large the database.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from meteor_tasks.extractors.postgres.server import Rows, Session, Vanished
+from meteor_tasks.plugin.tables import Column, ForeignKey, Grant, Index, Span, Table, TableName
+
+_KINDS = {"r": "table", "p": "table", "v": "view", "m": "materialized_view", "f": "foreign_table"}
+_IS_TABLE = "c.relkind IN ('r', 'p', 'v', 'm', 'f')"
+_IS_USERS = "NOT starts_with(n.nspname, 'pg_') AND n.nspname <> 'information_schema'"
+_TABLES = f"pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace AND {_IS_USERS} AND {_IS_TABLE}"
+
+# Printing a view locks all that it reads. Letting go this often keeps the server's lock table from filling.
+_VIEWS_AT_ONCE = 25
+
+_DATABASES = """
+SELECT datname, datistemplate, datallowconn AND has_database_privilege(oid, 'CONNECT') FROM pg_database ORDER BY 1"""
+
+# By table and then schema, which is the order of the only index of pg_class on names.
+_RELATIONS = f"""
+SELECT c.oid, n.nspname, c.relname, c.relkind FROM {_TABLES} WHERE {{where}} ORDER BY c.relname, n.nspname"""
+
+_FACTS = """
+SELECT c.oid, pg_get_userbyid(c.relowner), coalesce(c.relacl, acldefault('r', c.relowner))::text,
+    CASE WHEN c.relkind = 'p' THEN pg_get_partkeydef(c.oid) END
+FROM pg_class c WHERE c.oid = ANY({oids})"""
+
+_PARENTS = """
+SELECT i.inhrelid, n.nspname, p.relname
+FROM pg_inherits i JOIN pg_class p ON p.oid = i.inhparent JOIN pg_namespace n ON n.oid = p.relnamespace
+WHERE i.inhrelid = ANY({oids}) AND p.relkind = 'p'"""
+
+_IS_COLUMN = "a.attrelid = ANY({oids}) AND a.attnum > 0 AND NOT a.attisdropped"
+
+_COLUMNS = f"""
+SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.atttypmod, a.attnotnull
+FROM pg_attribute a WHERE {_IS_COLUMN} ORDER BY a.attrelid, a.attnum"""
+
+# `data_type`, nullability and length are those of information_schema, which looks through a domain.
+_TYPES = f"""
+SELECT used.atttypid, used.atttypmod,
+    CASE WHEN base.typelem <> 0 AND base.typlen = -1 THEN 'ARRAY'
+         WHEN base.typnamespace = 'pg_catalog'::regnamespace THEN format_type(base.oid, NULL)
+         ELSE 'USER-DEFINED' END,
+    format_type(used.atttypid, used.atttypmod), t.typnotnull,
+    CASE WHEN base.oid IN ('varchar'::regtype, 'bpchar'::regtype) THEN size - 4
+         WHEN base.oid IN ('bit'::regtype, 'varbit'::regtype) THEN size END
+FROM (SELECT DISTINCT a.atttypid, a.atttypmod FROM pg_attribute a WHERE {_IS_COLUMN}) used
+JOIN pg_type t ON t.oid = used.atttypid
+JOIN pg_type base ON base.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END,
+LATERAL nullif(CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE used.atttypmod END, -1) size"""
+
+# Naming the table locks it, and only a generated column's expression needs the name.
+_EXPRESSIONS = """
+SELECT d.adrelid, d.adnum, CASE a.attgenerated WHEN '' THEN 'default' ELSE 'generated' END,
+    pg_get_expr(d.adbin, CASE a.attgenerated WHEN '' THEN 0 ELSE d.adrelid END)
+FROM pg_attrdef d JOIN pg_attribute a ON a.attrelid = d.adrelid AND a.attnum = d.adnum
+WHERE d.adrelid = ANY({oids})"""
+
+_COMMENTS = """
+SELECT objoid, objsubid, description FROM pg_description
+WHERE objoid = ANY({oids}) AND classoid = 'pg_class'::regclass"""
+
+_COLUMN_ACLS = f"""
+SELECT a.attrelid, a.attnum, a.attacl::text FROM pg_attribute a WHERE {_IS_COLUMN} AND a.attacl IS NOT NULL"""
+
+_GRANTS = f"""
+SELECT acl, CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE pg_get_userbyid(g.grantee) END,
+    array_agg(DISTINCT g.privilege_type ORDER BY g.privilege_type)
+FROM (SELECT coalesce(relacl, acldefault('r', relowner))::text FROM pg_class WHERE oid = ANY({{oids}})
+      UNION SELECT a.attacl::text FROM pg_attribute a WHERE {_IS_COLUMN} AND a.attacl IS NOT NULL) used (acl),
+    aclexplode(nullif(acl, '{{{{}}}}')::aclitem[]) g
+GROUP BY 1, 2 ORDER BY 2"""
+
+_INDEXES = """
+SELECT i.indrelid, c.relname, i.indisprimary, i.indisunique, i.indkey::text, i.indnkeyatts,
+    CASE WHEN i.indexprs IS NOT NULL THEN
+        ARRAY(SELECT pg_get_indexdef(i.indexrelid, k, true) FROM generate_series(1, i.indnkeyatts) k) END,
+    pg_get_expr(i.indpred, i.indrelid, true)
+FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+WHERE i.indrelid = ANY({oids}) ORDER BY c.relname"""
+
+# `c` is the table that is pointed at; `shown` is the one that stands for it.
+_SHOWN = """
+JOIN pg_class shown ON shown.oid = CASE WHEN c.relispartition AND {fold} THEN pg_partition_root(c.oid) ELSE c.oid END
+JOIN pg_namespace n ON n.oid = shown.relnamespace"""
+
+# A key to a partitioned table has a copy on the same table for each partition that it points at.
+_FOREIGN_KEYS = f"""
+SELECT k.conrelid, k.conname, k.conkey, n.nspname, shown.relname,
+    ARRAY(SELECT (SELECT attname::text FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = number)
+          FROM unnest(k.confkey) number)
+FROM pg_constraint k JOIN pg_class c ON c.oid = k.confrelid {_SHOWN}
+WHERE k.conrelid = ANY({{oids}}) AND k.contype = 'f'
+    AND (k.conparentid = 0 OR k.conrelid <> (SELECT conrelid FROM pg_constraint WHERE oid = k.conparentid))
+ORDER BY k.conname"""
+
+# The cast keeps the planner off the index that would find every dependency on any table.
+_READS = f"""
+SELECT r.ev_class, n.nspname, shown.relname,
+    CASE WHEN {{trace}} THEN ARRAY(SELECT attname::text FROM pg_attribute
+                                   WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) END
+FROM pg_rewrite r,
+    LATERAL (SELECT DISTINCT refobjid FROM pg_depend
+             WHERE classid = 'pg_rewrite'::regclass AND objid = r.oid
+                 AND refclassid::int8 = 'pg_class'::regclass::int8) d
+JOIN pg_class c ON c.oid = d.refobjid {_SHOWN}
+WHERE r.ev_class = ANY({{views}}) AND r.rulename = '_RETURN' AND c.oid <> r.ev_class AND {_IS_TABLE} AND {_IS_USERS}"""
+
+_VIEWS = "SELECT oid, pg_get_viewdef(oid) FROM unnest({views}) oid"
+
+
+class Relation(NamedTuple):
+    oid: int
+    name: TableName
+    kind: str
+
+
+def databases(session: Session) -> list[tuple[str, bool, bool]]:
+    """Each database's name, whether it is a template, and whether the role may connect."""
+    return list(session.ask(_DATABASES, last=True)[0])
+
+
+def listing(session: Session, partitions: bool) -> tuple[list[str], Iterator[TableName]]:
+    """The schemas and the tables of a whole database."""
+    schemas, tables = session.ask(
+        f"SELECT nspname FROM pg_namespace n WHERE {_IS_USERS}",
+        "SET LOCAL enable_seqscan = on; SET LOCAL enable_hashjoin = on",
+        _RELATIONS.format(where="true" if partitions else "NOT c.relispartition"),
+        last=True,
+    )
+    return [name for (name,) in schemas], (TableName(session.database, *row[1:3]) for row in tables)
+
+
+def partitions(session: Session) -> set[TableName]:
+    (rows,) = session.ask(_RELATIONS.format(where="c.relispartition"), last=True)
+    return {TableName(session.database, *row[1:3]) for row in rows}
+
+
+def relations(session: Session, span: Span, partitions: bool) -> list[Relation]:
+    conditions = ["true" if partitions else "NOT c.relispartition"]
+    for end, roughly, exactly in ((span.start, ">=", ">="), (span.stop, "<=", "<")):
+        if end:
+            table, schema = session.literal(end.table), session.literal(end.schema)
+            conditions += [f"c.relname {roughly} {table}", f"(c.relname, n.nspname) {exactly} ({table}, {schema})"]
+    (rows,) = session.ask(_RELATIONS.format(where=" AND ".join(conditions)))
+    return [Relation(oid, TableName(session.database, schema, name), _KINDS[kind]) for oid, schema, name, kind in rows]
+
+
+class Details:
+    """All about some relations, fetched in one round trip."""
+
+    def __init__(self, session: Session, relations: list[Relation], *, partitions: bool, trace: bool) -> None:
+        self._relations = relations
+        views = [relation.oid for relation in relations if relation.kind.endswith("view")]
+        values = {
+            "oids": _array(relation.oid for relation in relations),
+            "views": _array(views),
+            "fold": not partitions,
+            "trace": trace,
+        }
+        queries = (_TYPES, _GRANTS, _FACTS, _PARENTS, _COLUMNS, _EXPRESSIONS, _COMMENTS, _COLUMN_ACLS, _INDEXES)
+        statements = [query.format(**values) for query in (*queries, _FOREIGN_KEYS, _READS)]
+        for start in range(0, len(views), _VIEWS_AT_ONCE):
+            some = _array(views[start : start + _VIEWS_AT_ONCE])
+            statements += ["SAVEPOINT views", _VIEWS.format(views=some), "ROLLBACK TO views", "RELEASE views"]
+        types, grants, *results = session.ask(*statements, last=True)
+
+        self._types = {(row[0], row[1]): row[2:] for row in types}
+        self._grants = _grouped(grants)
+        self._facts, self._parents, self._columns, self._expressions, self._comments, *rest = map(_grouped, results)
+        self._column_acls, self._indexes, self._foreign_keys, self._reads, *printed = rest
+        self._sql = {oid: rows[0][1] for chunk in printed for oid, rows in chunk.items()}
+        if None in self._sql.values():
+            raise Vanished("a view is gone")
+
+    def tables(self, urn: Callable[[TableName], str]) -> Iterator[Table]:
+        for oid, name, kind in self._relations:
+            table = Table(name, kind, sql=self._sql.get(oid, "").strip())
+            columns = self._columns_of(oid)
+            table.columns = list(columns.values())
+            for _, number, comment in self._comments[oid]:
+                if number in columns:
+                    columns[number]["description"] = comment
+                elif number == 0:
+                    table.description = comment
+            for _, index_name, primary, *facts in self._indexes[oid]:
+                table.indexes.append(_index(columns, index_name, *facts))
+                if primary:
+                    table.primary_key = list(table.indexes[-1]["columns"])
+            table.foreign_keys = [
+                ForeignKey(key, [columns[n]["name"] for n in numbers], TableName(name.database, schema, target), theirs)
+                for _, key, numbers, schema, target, theirs in self._foreign_keys[oid]
+            ]
+            table.read_columns = {TableName(name.database, *row[1:3]): row[3] or [] for row in self._reads[oid]}
+            table.reads = list(table.read_columns)
+            _, owner, acl, partition_key = self._facts[oid][0]
+            table.extra = {"owner": owner, "grants": self._grants_of(acl), "partition_key": partition_key}
+            for _, schema, parent in self._parents[oid]:
+                table.extra["partition_of"] = urn(TableName(name.database, schema, parent))
+            yield table
+
+    def _columns_of(self, oid: int) -> dict[int, Column]:
+        columns: dict[int, Column] = {}
+        for _, number, name, type_id, modifier, not_null in self._columns.pop(oid, ()):
+            data_type, full_type, never_null, length = self._types[type_id, modifier]
+            columns[number] = {
+                "name": name,
+                "data_type": data_type,
+                "full_type": full_type,
+                "is_nullable": not (not_null or never_null),
+            }
+            if length:
+                columns[number]["length"] = length
+        for _, number, role, expression in self._expressions[oid]:
+            columns[number]["default" if role == "default" else "generated"] = expression
+        for _, number, acl in self._column_acls[oid]:
+            columns[number]["grants"] = self._grants_of(acl)
+        return columns
+
+    def _grants_of(self, acl: str) -> list[Grant]:
+        return [{"user": user, "privilege_types": list(privileges)} for _, user, privileges in self._grants[acl]]
+
+
+def _index(
+    columns: dict[int, Column], name: str, unique: bool, numbers: str, keys: int, printed: list[str], where: str | None
+) -> Index:
+    # Column number 0 stands for an expression.
+    names = [columns[int(n)]["name"] if n != "0" else printed[place] for place, n in enumerate(numbers.split())]
+    index: Index = {"name": name, "columns": names[:keys], "unique": unique}
+    if names[keys:]:
+        index["include"] = names[keys:]
+    if where:
+        index["where"] = where
+    return index
+
+
+def _array(oids: Iterable[int]) -> str:
+    return "'{" + ",".join(map(str, oids)) + "}'::oid[]"
+
+
+def _grouped(rows: Rows) -> defaultdict[Any, list[tuple[Any, ...]]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row[0]].append(row)
+    return groups

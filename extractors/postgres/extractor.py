@@ -1,0 +1,149 @@
+from collections.abc import Iterator
+from typing import Any
+
+from marshmallow import fields
+
+from meteor_tasks.extractors.postgres import catalog
+from meteor_tasks.extractors.postgres.server import NoEntry, Server, Vanished
+from meteor_tasks.plugin import Context, Duration, Secret, Transient, Url, selection_field, split_table_urn
+from meteor_tasks.plugin.tables import Span, Table, TableName, TablesConfig, TablesExtractor
+
+_ATTEMPTS = 3
+
+
+class Postgres(TablesExtractor):
+    """Tables and views from every database of a PostgreSQL server.
+
+    It reads `pg_catalog` in a few bulk queries for each part, and never a row of a table. Any role that may
+    connect sees everything: it needs no grant. It needs PostgreSQL 12 or later, and works on a standby and
+    through PgBouncer in any but statement mode.
+
+    | Property | Holds |
+    |---|---|
+    | `database`, `schema`, `owner` | Names. |
+    | `kind` | `table`, `view`, `materialized_view` or `foreign_table`. |
+    | `columns` | `name`, `data_type`, `full_type`, `is_nullable`; and where set `length`, `default`, `generated`, `description`, `grants`. |
+    | `primary_key` | Column names, in the key's order. |
+    | `indexes` | `name`, `columns`, `unique`; and where set `include`, `where`. |
+    | `grants` | `user`, `privilege_types`. |
+    | `sql` | A view's query, with every name qualified. |
+    | `partition_key`, `partition_of` | How a table is partitioned, and the URN of a partition's parent. |
+
+    A `references` edge lists its `foreign_keys`, each with `name`, `columns` and `target_columns`.
+    `derived_from` edges come from the server's own dependencies, so they are exact. Partitions are folded into
+    their topmost parent, and edges to them point there, unless `include_partitions` is set.
+
+    A database that the role may not enter is a warning, unless the URL or `include.databases` names it. Each part
+    uses one connection. When the server has none to spare, the part waits for `connect_timeout` and is then
+    retried, as it is when a migration holds a lock for longer than `lock_timeout`. `source.concurrency` caps the
+    connections at once.
+
+    ### From Meteor
+
+    - Every schema is read, not only `public`. Outside `public` the URN's id is `{database}.{schema}.{table}`, and a
+      name that holds `.` or `"` is quoted as in SQL.
+    - The databases `postgres` and `root` are read too. List them in `exclude.databases` to leave them out.
+    - Materialized views are reported, and partitions are not.
+    - Columns are in table order, not sorted by name.
+    - `grants` lists every grant, not only those that involve the role that connects.
+    - A database that fails for any reason but access fails the run.
+    """  # noqa: E501
+
+    service = "postgres"
+    dialect = "postgres"
+    drivers = {"psycopg": "meteor-tasks[postgres]"}
+    tags = ("database", "sql")
+    tested_against = "a real PostgreSQL 15"
+    entities = {"table": "urn:postgres:{scope}:table:{database}[.{schema}].{table}"}
+
+    class Config(TablesConfig):
+        connection_url = Url(
+            schemes=("postgres", "postgresql"),
+            required=True,
+            metadata={
+                "doc": "The server's URL, with any of libpq's options. Its database is only where reading starts.",
+                "example": "postgres://user:password@localhost:5432/postgres?sslmode=require",
+            },
+        )
+        password = Secret(metadata={"doc": "The password as it is, in place of a percent-encoded one in the URL."})
+        include = selection_field("include", *TablesExtractor.levels)
+        exclude = selection_field("exclude", *TablesExtractor.levels)  # type: ignore[assignment]
+        include_partitions = fields.Boolean(
+            load_default=False, metadata={"doc": "Report each partition as a table of its own."}
+        )
+        lock_timeout = Duration(
+            load_default=5.0, metadata={"doc": "How long to wait for a lock before trying again.", "tuning": True}
+        )
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self._server = Server(config)
+        self._partitions: dict[str, set[TableName]] = {}
+
+    def names(self, ctx: Context) -> Iterator[TableName]:
+        with self._server.session(ctx) as session:
+            databases = catalog.databases(session)
+        for database, is_template, may_enter in databases:
+            if (is_template and not self._is_named(database)) or not self.selection.allows(database):
+                continue
+            try:
+                if not may_enter:
+                    raise NoEntry("the role may not connect to it")
+                with self._server.session(ctx, database) as session:
+                    schemas, names = catalog.listing(session, self.config["include_partitions"])
+            except NoEntry as error:
+                self._pass_over(ctx, database, error)
+                continue
+            allowed = {schema for schema in schemas if self.selection.allows(database, schema)}
+            yield from (name for name in names if name.schema in allowed)
+
+    def read(self, ctx: Context, span: Span) -> Iterator[Table]:
+        try:
+            details, gone = self._fetch(ctx, span)
+        except NoEntry as error:
+            self._pass_over(ctx, span.database, error)
+            return
+        for name in sorted(gone):
+            self.dropped(ctx, name)
+        yield from details.tables(lambda name: self.urn(ctx, name))
+
+    def covers(self, ctx: Context, urn: str) -> bool:
+        if not super().covers(ctx, urn):
+            return False
+        if self.config["include_partitions"]:
+            return True
+        # A partition that is no longer asked for still exists, and only the server can tell it from a table.
+        name = TableName(*split_table_urn(ctx.service, ctx.scope, urn) or ())
+        if name.database not in self._partitions:
+            try:
+                with self._server.session(ctx, name.database) as session:
+                    self._partitions[name.database] = catalog.partitions(session)
+            except NoEntry:
+                return False
+        return name not in self._partitions[name.database]
+
+    def _fetch(self, ctx: Context, span: Span) -> tuple[catalog.Details, set[TableName]]:
+        """The span's tables, and those that were dropped while it was read. The connection is closed by then."""
+        partitions, trace = self.config["include_partitions"], self.config["column_lineage"]
+        seen: set[TableName] = set()
+        for _ in range(_ATTEMPTS):
+            try:
+                with self._server.session(ctx, span.database) as session:
+                    relations = [
+                        found for found in catalog.relations(session, span, partitions) if self.wants(found.name)
+                    ]
+                    seen.update(found.name for found in relations)
+                    details = catalog.Details(session, relations, partitions=partitions, trace=trace)
+                return details, seen.difference(found.name for found in relations)
+            except Vanished as error:
+                ctx.log.debug("reading a part of %s again: %s", span.database, error)
+        raise Transient(f"objects in the database {span.database} keep being dropped while it is read")
+
+    def _is_named(self, database: str) -> bool:
+        return database == self._server.url_database or self.selection.names(database)
+
+    def _pass_over(self, ctx: Context, database: str, reason: NoEntry) -> None:
+        if self._is_named(database):
+            ctx.skip(f"database {database}", reason)
+        else:
+            ctx.warn(f"database {database} was not read: {reason}", spare=self.urn_prefix(ctx, database))

@@ -1,0 +1,201 @@
+"""Connections to PostgreSQL, and what their errors mean for the run."""
+
+import math
+import os
+import random
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from meteor_tasks.plugin import ConfigError, Context, Permanent, PluginError, Transient
+
+if TYPE_CHECKING:
+    import psycopg
+
+#: One statement's result, held compactly by libpq. It outlives its connection, and is decoded as it is walked.
+Rows = Iterator[tuple[Any, ...]]
+
+# Set inside the transaction, since PgBouncer refuses them at start-up and would pass them on to other clients.
+_SETTINGS = {
+    # How names and constants are printed must not depend on the role's own settings.
+    "search_path": "pg_catalog",
+    "quote_all_identifiers": "off",
+    "standard_conforming_strings": "on",
+    "DateStyle": "ISO",
+    "IntervalStyle": "postgres",
+    "TimeZone": "UTC",
+    "bytea_output": "hex",
+    "extra_float_digits": "1",
+    # Poor statistics must not make each part scan a whole catalog, or compile its queries.
+    "enable_seqscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
+    "max_parallel_workers_per_gather": "0",
+    "jit": "off",
+}
+
+_DEFAULTS = {"fallback_application_name": "meteor-tasks", "keepalives_idle": "60", "keepalives_interval": "10"}
+
+# libpq gives no SQLSTATE for a failed connection, so these go by its text. Any other failure is for good.
+_BAD_LOGIN = re.compile(r"authentication failed|no password supplied")
+_FULL = re.compile(r"too many (connections|clients)|connection slots are reserved|no more connections allowed")
+_NO_ENTRY = re.compile(
+    r"permission denied for database|database \".*\" (does not exist|is not currently accepting)|no such database"
+    r"|pg_hba\.conf|invalid database",
+    re.S,
+)
+_PASSING = re.compile(
+    r"Is the server running|Connection (refused|reset)|timeout expired|timed out|unreachable|No route to host"
+    r"|closed the connection|SYSCALL error|unexpected eof|(resolve|translate) host|the database system is"
+    r"|terminating connection|could not fork|out of memory|server is (not )?in hot standby"
+)
+_VANISHED = re.compile(r"could not open relation with OID|cache lookup failed|invalid attnum")
+# Connection, rollback, resources, lock timeout and operator intervention.
+_PASSING_STATES = ("08", "40", "53", "55P03", "57")
+
+
+class NoEntry(Permanent):
+    """The role may not enter this database, or it is gone."""
+
+
+class Vanished(Transient):
+    """Something that the session's snapshot still shows has been dropped."""
+
+
+class Session:
+    """One read-only snapshot of one database."""
+
+    def __init__(self, connection: "psycopg.Connection[Any]", database: str, lock_timeout: float) -> None:
+        self.database = database
+        self._connection = connection
+        settings = _SETTINGS | {"lock_timeout": f"{math.ceil(lock_timeout * 1000)}ms"}
+        self._pending = ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"]
+        self._pending += [f"SET LOCAL {name} = '{value}'" for name, value in settings.items()]
+
+    def literal(self, text: str) -> str:
+        from psycopg import sql
+
+        return sql.Literal(text).as_string(self._connection)
+
+    def ask(self, *statements: str, last: bool = False) -> list[Rows]:
+        """The rows of those statements that are queries, in one round trip. `last` also ends the transaction."""
+        script = ";\n".join([*self._pending, *statements, *(["COMMIT"] if last else [])])
+        self._pending = []
+        cursor = self._connection.execute(script.encode())
+        results: list[Rows] = []
+        while True:
+            if cursor.description is not None:
+                results.append(_rows(cursor.pgresult))
+            if not cursor.nextset():
+                return results
+
+
+def _rows(result: Any, step: int = 1000) -> Rows:
+    from psycopg.adapt import Transformer
+
+    decoder = Transformer()
+    decoder.set_pgresult(result)
+    for start in range(0, result.ntuples, step):
+        yield from decoder.load_rows(start, min(start + step, result.ntuples), tuple)
+
+
+class Server:
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self._config = config
+
+    @property
+    def url_database(self) -> str | None:
+        return self._options.get("dbname")
+
+    @contextmanager
+    def session(self, ctx: Context, database: str | None = None) -> Iterator[Session]:
+        """Without a `database`, on the one that the URL leads to."""
+        import psycopg
+
+        with closing(self._enter(ctx, database) if database else self._enter_first(ctx)) as connection:
+            if connection.info.server_version < 120000:
+                raise Permanent("the postgres extractor needs PostgreSQL 12 or later; the sql extractor may serve")
+            try:
+                yield Session(connection, database or connection.info.dbname, self._config["lock_timeout"])
+            except psycopg.Error as error:
+                raise _query_error(error, database or "the first database") from error
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        import psycopg
+
+        try:
+            given = psycopg.conninfo.conninfo_to_dict(self._config["connection_url"].reveal())
+        except (psycopg.ProgrammingError, UnicodeError) as error:
+            # libpq's message quotes a piece of the URL, which may be a piece of the password.
+            problem = str(error).partition(":")[0].partition('"')[0].strip()
+            raise ConfigError(f"connection_url is not valid: {problem}") from None
+        if "@" in str(given.get("host", ""))[1:] or not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+            raise ConfigError("connection_url has no valid host and port; percent-encode any @ / ? in the password")
+        if "password" in self._config:
+            given["password"] = self._config["password"].reveal()
+        timeout = math.ceil(self._config["connect_timeout"])
+        return {**_DEFAULTS, "connect_timeout": timeout, **given, "client_encoding": "UTF8"}
+
+    def _enter_first(self, ctx: Context) -> "psycopg.Connection[Any]":
+        try:
+            return self._connect(ctx, None)
+        except NoEntry:
+            if self.url_database or "PGDATABASE" in os.environ:
+                raise
+        # libpq's own default is a database named as the role, which most servers lack.
+        return self._connect(ctx, "postgres")
+
+    def _enter(self, ctx: Context, database: str) -> "psycopg.Connection[Any]":
+        try:
+            return self._connect(ctx, database)
+        except NoEntry as error:
+            if "no such database" not in str(error) or database != self._behind_alias(ctx):
+                raise
+        return self._enter_first(ctx)
+
+    def _behind_alias(self, ctx: Context) -> str:
+        """The real name of the URL's database, which PgBouncer may know by another."""
+        with self.session(ctx) as session:
+            (rows,) = session.ask("SELECT current_database()", last=True)
+        return str(next(rows)[0])
+
+    def _connect(self, ctx: Context, database: str | None) -> "psycopg.Connection[Any]":
+        import psycopg
+
+        options: dict[str, Any] = self._options | ({"dbname": database} if database else {})
+        deadline = time.monotonic() + self._config["connect_timeout"]
+        pause = 0.05
+        while True:
+            try:
+                return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+            except psycopg.Error as error:
+                # Our other parts hold a connection only briefly, so a full server soon has room.
+                if not _FULL.search(str(error)) or time.monotonic() > deadline:
+                    raise _connection_error(error) from error
+            ctx.sleep(random.uniform(pause / 2, pause))
+            pause = min(pause * 2, 1)
+
+
+def _connection_error(error: Exception) -> PluginError:
+    text = " ".join(str(error).split())
+    if _BAD_LOGIN.search(text):
+        return Permanent(text)
+    if _FULL.search(text):
+        return Transient(f"{text}; a lower source.concurrency needs fewer connections")
+    if _NO_ENTRY.search(text):
+        return NoEntry(text)
+    return Transient(text) if _PASSING.search(text) else Permanent(text)
+
+
+def _query_error(error: "psycopg.Error", database: str) -> PluginError:
+    import psycopg
+
+    text = f"reading {database}: {error.diag.message_primary or ' '.join(str(error).split())}"
+    if _VANISHED.search(text):
+        return Vanished(text)
+    lost = error.sqlstate is None and isinstance(error, psycopg.OperationalError)
+    return Transient(text) if lost or (error.sqlstate or "").startswith(_PASSING_STATES) else Permanent(text)

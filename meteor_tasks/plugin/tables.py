@@ -1,0 +1,238 @@
+"""The one model of a SQL table, and the base that leaves an extractor little more than its queries."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, NotRequired, TypedDict
+
+from marshmallow import fields, validate
+
+from meteor_tasks.plugin import lineage
+from meteor_tasks.plugin.base import Extractor, Part
+from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.context import Context
+from meteor_tasks.plugin.fields import Duration
+from meteor_tasks.plugin.naming import dotted, split_table_urn, table_urn
+from meteor_tasks.plugin.record import Edge, Record
+from meteor_tasks.plugin.selection import Selection
+
+
+class TableName(NamedTuple):
+    """Exact names, as the server stores them. A level that the service lacks is empty."""
+
+    database: str
+    schema: str
+    table: str
+
+    def __str__(self) -> str:
+        return dotted(*self)
+
+
+class Grant(TypedDict):
+    user: str
+    privilege_types: list[str]
+
+
+class Column(TypedDict):
+    """Meteor's keys and ours. An optional key is left out when empty."""
+
+    name: str
+    #: The type without its size, as in `information_schema`.
+    data_type: str
+    #: The type as one would declare it.
+    full_type: str
+    is_nullable: bool
+    length: NotRequired[int]
+    default: NotRequired[str]
+    #: The expression of a computed column.
+    generated: NotRequired[str]
+    description: NotRequired[str]
+    grants: NotRequired[list[Grant]]
+
+
+class Index(TypedDict):
+    name: str
+    #: Column names, or the text of an expression.
+    columns: list[str]
+    unique: bool
+    include: NotRequired[list[str]]
+    where: NotRequired[str]
+
+
+class ForeignKey(NamedTuple):
+    name: str
+    columns: list[str]
+    target: TableName
+    target_columns: list[str]
+
+
+@dataclass(slots=True)
+class Table:
+    name: TableName
+    #: `table`, `view`, `materialized_view` or `foreign_table`.
+    kind: str = "table"
+    description: str = ""
+    columns: list[Column] = field(default_factory=list)
+    primary_key: list[str] = field(default_factory=list)
+    indexes: list[Index] = field(default_factory=list)
+    foreign_keys: list[ForeignKey] = field(default_factory=list)
+    #: A view's query.
+    sql: str = ""
+    #: What a view reads, where the server knows it. None has it parsed out of `sql`.
+    reads: list[TableName] | None = None
+    #: For `column_lineage`: all the columns, in order, of what it reads. Needed where `sql` has `*` or bare names.
+    read_columns: dict[TableName, list[str]] = field(default_factory=dict)
+    #: `sql`, once `TablesExtractor.parse` has read it.
+    query: lineage.Query | None = None
+    #: Properties that only this service has. Empty ones are left out.
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """The tables of one part: from `start`, up to but not including `stop`. None leaves that end open.
+
+    It goes by name, so that a table which was replaced after planning is still found.
+    """
+
+    #: The database that holds them all; empty where parts cross databases.
+    database: str
+    start: TableName | None
+    stop: TableName | None
+
+    def holds(self, name: TableName) -> bool:
+        """For extractors that list their tables in Python's order of `TableName`."""
+        return (self.start is None or self.start <= name) and (self.stop is None or name < self.stop)
+
+
+class TablesConfig(Config):
+    """Subclasses add their address, and `include` and `exclude` made by `selection_field`."""
+
+    column_lineage = lineage.column_lineage_field()
+    part_size = fields.Integer(
+        load_default=500,
+        validate=validate.Range(1, 100_000),
+        metadata={"doc": "Tables that one worker reads at a time.", "tuning": True},
+    )
+    connect_timeout = Duration(
+        load_default=10.0, metadata={"doc": "How long to wait for a connection.", "tuning": True}
+    )
+
+
+class TablesExtractor(Extractor, ABC):
+    """Cuts a catalog into parts and makes its records. A subclass lists names, and reads a span of tables."""
+
+    #: The keys of `include` and `exclude`, outermost first: one for each level that its names have.
+    levels: ClassVar[tuple[str, ...]] = ("databases", "schemas", "tables")
+    #: Whether one connection sees every database, so that many small ones can share a part.
+    parts_cross_databases: ClassVar[bool] = False
+    #: sqlglot's name for the SQL of its views.
+    dialect: str = ""
+
+    edges = {"references": "table → table", "derived_from": "view → table"}
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self.selection = Selection(config, *self.levels)
+
+    @abstractmethod
+    def names(self, ctx: Context) -> Iterable[TableName]:
+        """Every table, a database at a time, in the order by which `read` finds a span.
+
+        Put each database and schema to `self.selection.allows`, even an empty one, and do not enter those
+        that it refuses. The tables are filtered afterwards.
+        """
+
+    @abstractmethod
+    def read(self, ctx: Context, span: Span) -> Iterable[Table]:
+        """The tables of the span that `self.wants`, in the order of `names`."""
+
+    def wants(self, name: TableName) -> bool:
+        return self.selection.allows(*filter(None, name))
+
+    def urn(self, ctx: Context, name: TableName) -> str:
+        return table_urn(ctx.service, ctx.scope, *name)
+
+    def urn_prefix(self, ctx: Context, database: str) -> str:
+        """What the URNs of a database's tables start with, for `spare`."""
+        return self.urn(ctx, TableName(database, "", "")) + "."
+
+    def dropped(self, ctx: Context, name: TableName) -> None:
+        ctx.warn(f"{name} was dropped during the run", spare=self.urn(ctx, name))
+
+    def parse(self, ctx: Context, view: Table) -> lineage.Query:
+        if view.query is None:
+            database, schema, _ = to_query(view.name)
+            urn = self.urn(ctx, view.name)
+            view.query = lineage.Query(ctx, urn, view.sql, self.dialect, database=database, schema=schema)
+        return view.query
+
+    def parts(self, ctx: Context) -> list[Part]:
+        parts: list[dict[str, Any]] = []
+        size = 0
+        for name in filter(self.wants, self.names(ctx)):
+            database = "" if self.parts_cross_databases else name.database
+            if not parts or parts[-1]["database"] != database:
+                parts.append({"database": database, "start": None, "stop": None})
+                size = 0
+            elif size == self.config["part_size"]:
+                parts[-1]["stop"] = list(name)
+                parts.append({"database": database, "start": list(name), "stop": None})
+                size = 0
+            size += 1
+        self.selection.require_matches()
+        return parts
+
+    def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
+        start, stop = (part[end] and TableName(*part[end]) for end in ("start", "stop"))
+        for table in self.read(ctx, Span(part["database"], start, stop)):
+            yield self.record(ctx, table)
+
+    def covers(self, ctx: Context, urn: str) -> bool:
+        path = split_table_urn(ctx.service, ctx.scope, urn)
+        return path is not None and len(path) == len(self.levels) and self.selection.allows(*path)
+
+    def record(self, ctx: Context, table: Table) -> Record:
+        urn = self.urn(ctx, table.name)
+        properties = {
+            "database": table.name.database,
+            "schema": table.name.schema,
+            "kind": table.kind,
+            "columns": table.columns,
+            "primary_key": table.primary_key,
+            "indexes": table.indexes,
+            "sql": table.sql,
+            **table.extra,
+        }
+        properties = {key: value for key, value in properties.items() if value or key == "columns"}
+        edges = self._references(ctx, urn, table) + self._derivations(ctx, urn, table)
+        return ctx.record(urn, "table", table.name.table, properties, edges, table.description)
+
+    def _references(self, ctx: Context, urn: str, table: Table) -> list[Edge]:
+        """One edge for each table pointed at, as in Meteor, however many keys do so."""
+        keys: dict[TableName, list[dict[str, Any]]] = {}
+        for key in table.foreign_keys:
+            described = {"name": key.name, "columns": key.columns, "target_columns": key.target_columns}
+            keys.setdefault(key.target, []).append(described)
+        return [Edge("references", urn, self.urn(ctx, name), {"foreign_keys": keys[name]}) for name in sorted(keys)]
+
+    def _derivations(self, ctx: Context, urn: str, table: Table) -> list[Edge]:
+        reads = table.reads
+        if reads is None:
+            reads = [from_query(read) for read in self.parse(ctx, table).tables] if table.sql else []
+        traced = {}
+        if reads and table.sql and self.config["column_lineage"]:
+            known = {to_query(name): table.read_columns.get(name, []) for name in reads}
+            traced = self.parse(ctx, table).column_lineage(known, [column["name"] for column in table.columns])
+        return [
+            Edge("derived_from", urn, self.urn(ctx, name), traced.get(to_query(name), {}))
+            for name in sorted(set(reads))
+        ]
+
+
+def to_query(name: TableName) -> lineage.Table:
+    return lineage.Table(name.database or None, name.schema or None, name.table)
+
+
+def from_query(table: lineage.Table) -> TableName:
+    return TableName(table.database or "", table.schema or "", table.name)
