@@ -1,0 +1,234 @@
+import base64
+import itertools
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+
+from meteor_tasks.plugin import Edge, Entity, Permanent, Record, Transient
+from meteor_tasks.sinks.compass import Compass
+from meteor_tasks.testing import check_plugin, load, run_sink
+from tests.sinks.fake_compass import INTERNAL, FakeCompass
+
+
+def table(urn, *edges, **fields):
+    fields = {"name": urn, "source": "postgres", "properties": {"kind": "table"}, **fields}
+    return Record(Entity(urn, "table", **fields), list(edges))
+
+
+def bearer(**claims):
+    return "Bearer e30." + base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=") + ".c2ln"
+
+
+ORDERS = table(
+    "orders",
+    Edge("references", "orders", "users", {"columns": ["user_id"], "weight": 2**60 + 1}),
+    Edge("reads", "report", "orders"),
+    Edge("member_of", "ann", "team"),
+    Edge("parent", "orders", "orders"),
+)
+ORDERS_EDGES = [
+    ("ann", "member_of", "team", {}),
+    ("orders", "parent", "orders", {}),
+    ("orders", "references", "users", {"columns": ["user_id"], "weight": 2.0**60}),
+    ("report", "reads", "orders", {}),
+]
+
+
+@pytest.fixture
+def compass(serve):
+    fake = FakeCompass(prefix="/catalog", max_bytes=100_000)
+    fake.config = {"host": serve(fake).url + "/catalog/"}
+    fake.send = lambda *records, method="write", **config: run_sink(Compass, fake.config | config, records, method)
+    return fake
+
+
+def test_it_keeps_the_plugin_contract():
+    check_plugin(Compass)
+
+
+def test_an_entity_arrives_with_its_fields_and_edges_take_its_source(compass):
+    compass.send(table("a", Edge("references", "a", "b"), description="Sales", create_time="2026-01-01T00:00:00Z"))
+    stored = compass.entities()["a"]
+    assert {key: stored[key] for key in stored.keys() - {"id", "namespace"}} == {
+        "urn": "a",
+        "type": "table",
+        "name": "a",
+        "description": "Sales",
+        "source": "postgres",
+        "properties": {"kind": "table"},
+    }
+    assert [row["source"] for row in compass.edge_rows] == ["postgres"]
+
+
+def test_a_second_run_writes_no_edge(compass):
+    compass.send(ORDERS)
+    compass.send(ORDERS)
+    assert compass.edges() == ORDERS_EDGES
+    assert (compass.calls["UpsertEdge"], compass.calls["DeleteEdge"]) == (4, 0)
+
+
+@pytest.mark.parametrize(("before", "after"), [({"n": 1}, {"n": 2}), ({"n": 1}, {}), ({"n": 1}, {"n": True})])
+def test_changed_edge_properties_are_updated(compass, before, after):
+    for properties in (before, after):
+        compass.send(table("a", Edge("references", "a", "b", properties)))
+    assert compass.edges() == [("a", "references", "b", after)]
+    assert compass.calls["UpsertEdge"] == 2
+
+
+def test_edges_that_meteor_doubled_become_one_and_others_stay(compass):
+    for target in ("b", "b", "b", "theirs"):
+        compass.UpsertEdge("default", {"sourceUrn": "a", "targetUrn": target, "type": "reads", "source": "postgres"})
+    compass.send(table("a", Edge("reads", "a", "b"), Edge("reads", "a", "b")))
+    assert compass.edges() == [("a", "reads", "b", {}), ("a", "reads", "theirs", {})]
+
+
+@pytest.mark.parametrize("when", ["fault", "late_fault"])
+def test_a_failure_at_any_call_and_a_retry_leave_each_edge_once(compass, when):
+    stale = table("orders", Edge("references", "orders", "users", {"columns": ["old"]}))
+    for failing in itertools.count():
+        compass.entity_rows.clear()
+        compass.edge_rows.clear()
+        compass.send(stale)
+        calls = itertools.count()
+        setattr(compass, when, lambda method, calls=calls, failing=failing: next(calls) == failing and (503, b""))
+        try:
+            compass.send(ORDERS)
+        except Transient:
+            compass.send(ORDERS)
+            assert compass.edges() == ORDERS_EDGES
+        else:
+            break
+    assert failing == 12
+
+
+def test_two_workers_that_both_find_an_edge_missing_leave_it_once(compass):
+    both, reads = threading.Barrier(2, timeout=10), itertools.count()
+    compass.late_fault = lambda method: method == "GetEdges" and next(reads) < 2 and both.wait() is None
+
+    def work(urn):
+        while True:
+            with suppress(Transient):
+                return compass.send(table(urn, Edge("builds", "model", "table")))
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, ["model", "table"]))
+    assert compass.calls["UpsertEdge"] > 2
+    assert compass.edges() == [("model", "builds", "table", {})]
+
+
+def test_one_urn_many_times_in_a_batch_makes_one_entity(compass):
+    compass.send(*(table("a") for _ in range(8)))
+    assert list(compass.entities()) == ["a"]
+
+
+def test_nul_is_replaced_everywhere_and_the_text_of_its_escape_is_not(compass):
+    edge = Edge("reads", "a\0", "b", {"k": "\0"})
+    record = table("a\0", edge, description="\\\0 \\u0000", properties={"preview\0": [["a\0b"]]})
+    assert not compass.send(record).errors + compass.send(record).errors
+    stored = compass.entities()["a\ufffd"]
+    assert (stored["description"], stored["properties"]) == ("\\\ufffd \\u0000", {"preview\ufffd": [["a\ufffdb"]]})
+    assert compass.edges() == [("a\ufffd", "reads", "b", {"k": "\ufffd"})]
+
+
+def test_an_entity_with_no_name_is_named_after_its_urn(compass):
+    compass.send(table("urn:github:acme:user:U_1", name=""))
+    assert compass.entities()["urn:github:acme:user:U_1"]["name"] == "U_1"
+
+
+def test_an_empty_entity_gives_only_its_edges(compass):
+    compass.send(table("a", Edge("reads", "a", "b"), name="", properties={}))
+    assert (compass.entities(), compass.edges()) == ({}, [("a", "reads", "b", {})])
+
+
+@pytest.mark.parametrize("lookup_fails", [False, True])
+def test_a_thin_record_keeps_what_compass_knows(compass, lookup_fails):
+    compass.send(table("a", description="Sales"))
+    compass.fault = lambda method: lookup_fails and method == "GetEntityContext" and INTERNAL
+    compass.send(table("a", name="renamed", properties={}), table("new", properties={}))
+    stored = compass.entities()
+    assert [stored["a"][key] for key in ("name", "description", "properties")] == [
+        "renamed",
+        "Sales",
+        {"kind": "table"},
+    ]
+    assert "new" in stored
+
+
+def test_records_that_compass_can_never_take_are_refused_without_a_retry(compass):
+    huge, long = table("huge", description="x" * 100_000), table("u" * 3000)
+    outcome = compass.send(huge, long, table("fine"), max_concurrency=1)
+    assert list(outcome.by_urn) == ["fine"]
+    assert len(outcome.errors) == 2
+    assert "larger than Compass takes" in outcome.errors[0]
+
+
+def test_a_refused_call_does_not_abandon_the_other_edges(compass):
+    outcome = compass.send(table("a", Edge("reads", "a", ""), Edge("reads", "a", "x" * 3000), Edge("reads", "a", "b")))
+    assert not outcome.records
+    assert "invalid_argument" in outcome.errors[0]
+    assert compass.edges() == [("a", "reads", "b", {})]
+
+
+def test_a_proxys_rate_limit_is_waited_out(compass):
+    compass.fault = lambda method: (429, b"slow down", {"Retry-After": "7"})
+    with pytest.raises(Transient) as caught:
+        compass.send(ORDERS)
+    assert caught.value.retry_after == 7
+
+
+@pytest.mark.parametrize("reply", [(200, b""), (200, b"<html>Log in</html>"), (404, b"")])
+def test_another_server_is_not_taken_for_compass(compass, reply):
+    compass.fault = lambda method: reply
+    with pytest.raises(Permanent):
+        compass.send(ORDERS)
+
+
+def test_removing_twice_is_removing_once(compass):
+    compass.send(ORDERS, table("orders_old"))
+    for _ in range(2):
+        assert compass.send(ORDERS, method="remove").records == [ORDERS]
+    assert (list(compass.entities()), compass.edges()) == (["orders_old"], [])
+
+
+@pytest.mark.parametrize("broken", [{"DeleteEntity"}, {"DeleteEntity", "GetAllEntities"}])
+def test_a_failed_delete_is_not_taken_for_an_unknown_urn(compass, broken):
+    compass.send(table("c:\\t"))
+    compass.send(*(table(f"c:\\t{n}") for n in range(60)))
+    compass.fault = lambda method: method in broken and INTERNAL
+    with pytest.raises(Transient):
+        compass.send(table("c:\\t"), method="remove")
+
+
+def test_removing_edges_keeps_the_entity_and_its_other_edges(compass):
+    compass.send(ORDERS)
+    for _ in range(2):
+        compass.send(table("orders", *ORDERS.edges[:2]), method="remove_edges")
+    assert (list(compass.entities()), compass.edges()) == (["orders"], ORDERS_EDGES[:2])
+
+
+@pytest.mark.parametrize("headers", [{"x-namespace": "sales"}, {"Authorization": bearer(namespace_id="sales")}])
+def test_headers_choose_the_namespace(compass, headers):
+    compass.send(table("a"), headers=headers)
+    assert (list(compass.entities("sales")), compass.entities()) == (["a"], {})
+
+
+def test_check_writes_nothing_and_finds_an_unknown_namespace(compass):
+    sink, ctx = load(Compass, compass.config)
+    sink.check(ctx)
+    assert list(compass.calls) == ["GetAllEntities"]
+    sink, ctx = load(Compass, compass.config | {"headers": {"x-namespace": "salse"}})
+    with pytest.raises(Permanent, match="namespace"):
+        sink.check(ctx)
+
+
+def test_the_destination_follows_the_namespace_and_not_the_token():
+    def destination(**headers):
+        return load(Compass, {"host": "http://127.0.0.1:8080", "headers": headers})[0].destination()
+
+    sales = destination(Authorization=bearer(namespace_id="sales", exp=1))
+    assert sales == destination(Authorization=bearer(namespace_id="sales", exp=2))
+    assert sales != destination(Authorization=bearer(namespace_id="ops", exp=1))
+    assert destination(Authorization="Bearer opaque") == destination() != destination(**{"x-namespace": "sales"})
