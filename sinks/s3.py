@@ -1,0 +1,126 @@
+import base64
+import hashlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from marshmallow import ValidationError, fields, validate, validates_schema
+
+from meteor_tasks.plugin import Context, Permanent, Secret, Url
+from meteor_tasks.sinks._object_store import CONTENT_TYPE, MANUAL, BucketUrl, ObjectStore, ObjectStoreConfig
+
+#: S3 asks for another try with these, under a status that says otherwise.
+_RETRYABLE_CODES = ("RequestTimeout", "InternalError", "SlowDown", "OperationAborted", "BadDigest")
+
+
+class S3(ObjectStore):
+    __doc__ = f"""Writes each run's records as one object in Amazon S3, or a store that speaks its API.
+
+    It needs `s3:PutObject`, and `s3:AbortMultipartUpload` to clear away an upload that failed.
+    {MANUAL}\
+    - `bucket_url` must start with `s3://`. One of `access_key_id` and `secret_access_key` without the other is
+      an error. `region` may be left to the AWS environment.
+    """
+
+    drivers = {"boto3": "meteor-tasks[s3]"}
+    tested_against = "moto, an emulator"
+
+    class Config(ObjectStoreConfig):
+        bucket_url = BucketUrl(
+            "s3", required=True, metadata={"doc": "The bucket, and a folder in it.", "example": "s3://metadata/daily"}
+        )
+        region = fields.String(
+            validate=validate.Regexp(r"[A-Za-z0-9-]+\Z", error="must be a region such as us-east-1"),
+            metadata={"doc": "The bucket's region.", "example": "us-east-1"},
+        )
+        access_key_id = Secret(metadata={"doc": "Without it, the worker's default AWS credentials are used."})
+        secret_access_key = Secret(metadata={"doc": "Goes with `access_key_id`."})
+        endpoint = Url(
+            schemes=("http", "https"), metadata={"doc": "Another store than AWS. Buckets are then addressed by path."}
+        )
+
+        @validates_schema
+        def _both_or_neither(self, data: dict[str, Any], **_: Any) -> None:
+            if bool(data.get("access_key_id")) != bool(data.get("secret_access_key")):
+                raise ValidationError("and access_key_id must be given together", "secret_access_key")
+
+    @property
+    def _bucket(self) -> str:
+        return str(self.config["bucket_url"].partition("/")[0])
+
+    def place(self) -> tuple[str, str]:
+        return f"s3://{self._bucket}", self.config["bucket_url"].partition("/")[2]
+
+    @contextmanager
+    def connect(self, ctx: Context) -> Iterator[Any]:
+        import boto3
+        from botocore import config, exceptions
+
+        given = {
+            key: self.config[key].reveal() if self.config.get(key) else None
+            for key in ("access_key_id", "secret_access_key", "endpoint")
+        }
+        settings = config.Config(
+            connect_timeout=self.config["timeout"],
+            read_timeout=self.config["timeout"],
+            retries={"total_max_attempts": 1},
+            s3={"addressing_style": "path" if given["endpoint"] else "auto"},
+            # Many other stores refuse the client's own checksums. All of them check a Content-MD5.
+            request_checksum_calculation="when_required",
+        )
+        try:
+            session = boto3.Session(
+                given["access_key_id"], given["secret_access_key"], region_name=self.config.get("region")
+            )
+            with closing(session.client("s3", endpoint_url=given["endpoint"], config=settings)) as client:
+                yield client
+        except exceptions.ClientError as error:
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+            raise self.failure(503 if _code(error) in _RETRYABLE_CODES else status, error) from None
+        except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.CredentialRetrievalError) as error:
+            raise self.failure(None, error) from None
+        except exceptions.BotoCoreError as error:
+            raise Permanent(f"s3://{self._bucket}: {error}") from None
+
+    def may_list(self, client: Any) -> bool:
+        try:
+            client.list_objects_v2(Bucket=self._bucket, Prefix=self.place()[1], MaxKeys=1)
+        except client.exceptions.ClientError as error:
+            if _code(error) == "AccessDenied":
+                return False
+            raise
+        return True
+
+    def put(self, client: Any, name: str, data: bytes) -> None:
+        client.put_object(Bucket=self._bucket, Key=name, ContentType=CONTENT_TYPE, **_body(data))
+
+    def put_blocks(self, ctx: Context, client: Any, name: str, blocks: Iterator[bytes]) -> None:
+        where = {"Bucket": self._bucket, "Key": name}
+        note = f"upload to s3://{self._bucket}/{name}"
+
+        def abort() -> None:
+            # Parts are billed until their upload is aborted. Failing to must not hide the error that led here.
+            with suppress(Exception):
+                client.abort_multipart_upload(**where, UploadId=ctx.memo[note])
+
+        if note in ctx.memo:
+            abort()
+        upload = {**where, "UploadId": client.create_multipart_upload(**where, ContentType=CONTENT_TYPE)["UploadId"]}
+        try:
+            ctx.remember(**{note: upload["UploadId"]})
+            parts = [
+                {"PartNumber": number, "ETag": client.upload_part(**upload, PartNumber=number, **_body(block))["ETag"]}
+                for number, block in enumerate(blocks, 1)
+            ]
+            client.complete_multipart_upload(**upload, MultipartUpload={"Parts": parts})
+        except BaseException:
+            abort()
+            raise
+
+
+def _body(data: bytes) -> dict[str, Any]:
+    return {"Body": data, "ContentMD5": base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()}
+
+
+def _code(error: Any) -> str:
+    return str(error.response.get("Error", {}).get("Code"))

@@ -1,0 +1,328 @@
+import base64
+import gc
+import json
+import os
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from marshmallow import ValidationError
+
+from meteor_tasks.plugin import ConfigError, Entity, Permanent, Record, Transient
+from meteor_tasks.plugin.errors import Stopped
+from meteor_tasks.sinks._object_store import BLOCK_BYTES
+from meteor_tasks.sinks.azure_blob import AzureBlob
+from meteor_tasks.sinks.gcs import Gcs
+from meteor_tasks.sinks.s3 import S3
+from meteor_tasks.testing import check_plugin, load, run_sink
+from tests.support.servers import TOOLS, free_port, module, program, serving
+
+FOLDERS = (TOOLS / "object-stores/bin", TOOLS / "object-stores/node_modules/.bin")
+AZURE_KEY = "dGVzdC1hY2NvdW50LWtleQ=="
+NAME = "2026-04-20T10:00:00Z-0123456789ab.ndjson"
+KINDS = {"s3": S3, "gcs": Gcs, "azure": AzureBlob}
+
+
+@pytest.fixture(scope="module")
+def s3_url(tmp_path_factory):
+    port = free_port()
+    command = [program("moto_server", *FOLDERS), "-H", "127.0.0.1", "-p", port]
+    with serving(command, port, tmp_path_factory.mktemp("moto") / "log"):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="module")
+def gcs_url(tmp_path_factory):
+    port, folder = free_port(), tmp_path_factory.mktemp("gcs")
+    command = [program("gcp-storage-emulator", *FOLDERS), "start", "-H", "127.0.0.1", "--port", port, "--in-memory"]
+    with serving(command, port, folder / "log", cwd=folder):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="module")
+def azure_url(tmp_path_factory):
+    port, folder = free_port(), tmp_path_factory.mktemp("azurite")
+    command = [program("azurite-blob", *FOLDERS), "--blobHost", "127.0.0.1", "--blobPort", port]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+    with serving(command, port, folder / "log", cwd=folder, env=os.environ | {"AZURITE_ACCOUNTS": f"test:{AZURE_KEY}"}):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def configure(monkeypatch):
+    def config(name, url, bucket="metadata"):
+        module({"s3": "boto3", "gcs": "google.cloud.storage", "azure": "azure.storage.blob"}[name])
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", url)
+        return {
+            "s3": {"bucket_url": f"s3://{bucket}", "endpoint": url, "region": "us-east-1"},
+            "gcs": {"url": f"gcs://{bucket}", "project_id": "test"},
+            "azure": {"storage_account_url": f"{url}/test", "container_name": bucket, "account_key": AZURE_KEY},
+        }[name]
+
+    return config
+
+
+@dataclass
+class Store:
+    """A new, empty bucket."""
+
+    name: str
+    url: str
+    bucket: str
+    config: dict
+    client: Any
+    #: Each object's name, with its content and content type.
+    objects: Callable[[], dict]
+
+    def sink(self, **config):
+        sink, ctx = load(KINDS[self.name], self.config | config)
+        return sink, replace(ctx, started_at=datetime(2026, 4, 20, 10, tzinfo=UTC))
+
+
+@pytest.fixture(params=list(KINDS))
+def store(request, configure):
+    name, bucket = request.param, f"b{uuid.uuid4().hex[:8]}"
+    url = request.getfixturevalue(f"{name}_url")
+    config = configure(name, url, bucket)
+    if name == "s3":
+        client = module("boto3").client("s3", endpoint_url=url)
+        client.create_bucket(Bucket=bucket)
+
+        def objects():
+            keys = [item["Key"] for item in client.list_objects_v2(Bucket=bucket).get("Contents", ())]
+            replies = {key: client.get_object(Bucket=bucket, Key=key) for key in keys}
+            return {key: (reply["Body"].read(), reply["ContentType"]) for key, reply in replies.items()}
+
+    elif name == "gcs":
+        client = module("google.cloud.storage").Client("test").create_bucket(bucket)
+
+        def objects():
+            return {blob.name: (blob.download_as_bytes(), blob.content_type) for blob in client.list_blobs()}
+
+    else:
+        login = {"account_name": "test", "account_key": AZURE_KEY}
+        client = module("azure.storage.blob").ContainerClient(f"{url}/test", bucket, login)
+        client.create_container()
+
+        def objects():
+            return {
+                blob.name: (client.download_blob(blob.name).readall(), blob.content_settings.content_type)
+                for blob in client.list_blobs()
+            }
+
+    return Store(name, url, bucket, config, client, objects)
+
+
+def only(*names):
+    return pytest.mark.parametrize("store", names, indirect=True)
+
+
+def pieces(size, then=None):
+    """Chunks that do not line up with blocks, each of another byte."""
+    for number, start in enumerate(range(0, size, 3_000_001)):
+        yield bytes([65 + number]) * min(3_000_001, size - start)
+    if then:
+        raise then
+
+
+@pytest.mark.parametrize("kind", KINDS.values())
+def test_it_keeps_the_plugin_contract(kind):
+    check_plugin(kind)
+
+
+def test_records_arrive_as_one_ndjson_object(store):
+    records = [Record(Entity(f"urn:{n}", "table", "größe")) for n in range(3)]
+    outcome = run_sink(KINDS[store.name], store.config, records)
+    ((name, (content, content_type)),) = store.objects().items()
+    assert [Record.from_json(line) for line in content.splitlines()] == records
+    assert content_type == "application/x-ndjson"
+    assert outcome.location.endswith(f"://{store.bucket}/{name}")
+
+
+@pytest.mark.parametrize("size", [0, 2 * BLOCK_BYTES + 5])
+def test_committing_again_writes_the_same_whole_object(store, size):
+    sink, ctx = store.sink()
+    assert sink.commit(ctx, pieces(size)) == sink.commit(ctx, pieces(size))
+    assert store.objects() == {NAME: (b"".join(pieces(size)), "application/x-ndjson")}
+
+
+def test_an_object_of_whole_blocks_arrives(store):
+    sink, ctx = store.sink()
+    sink.commit(ctx, pieces(2 * BLOCK_BYTES))
+    assert len(store.objects()[NAME][0]) == 2 * BLOCK_BYTES
+
+
+def test_gcs_sends_blocks_as_they_come_and_ends_an_upload_of_whole_blocks(configure, serve):
+    sent_before = []
+
+    def answer(request):
+        if request.method == "POST":
+            return 200, {}, {"Location": f"{server.url}/session"}
+        span, total = request.headers["Content-Range"].split("/")
+        return (308, b"", {"Range": f"bytes=0-{span.partition('-')[2]}"}) if total == "*" else {"crc32c": checksum}
+
+    def chunks():
+        for _ in range(3):
+            sent_before.append(len(server.requests))
+            yield bytes(BLOCK_BYTES)
+
+    crc = module("google_crc32c").Checksum(bytes(3 * BLOCK_BYTES))
+    checksum, server = base64.b64encode(crc.digest()).decode(), serve(answer)
+    sink, ctx = load(Gcs, configure("gcs", server.url))
+    sink.commit(ctx, chunks())
+    assert sent_before[-1] >= 3
+    assert [r for r in server.requests if r.method == "PUT"][-1].headers[
+        "Content-Range"
+    ] == f"bytes */{3 * BLOCK_BYTES}"
+
+
+def test_runs_that_start_in_one_second_do_not_collide(store):
+    sink, ctx = store.sink()
+    for run_id in ("aaa", "bbb"):
+        sink.commit(replace(ctx, run_id=run_id), iter([run_id.encode()]))
+    assert sorted(content for content, _ in store.objects().values()) == [b"aaa", b"bbb"]
+
+
+@only("s3")
+@pytest.mark.parametrize(
+    ("folder", "prefix", "start"),
+    [("/", "", ""), ("/a/b/", "x", "a/b/x-"), ("/a", "x-", "a/x-"), ("//a", "/x/", "a/x/"), ("/ü 1%#", "", "ü 1%#/")],
+)
+def test_the_name_joins_folder_prefix_time_and_run(store, folder, prefix, start):
+    sink, ctx = store.sink(bucket_url=f"s3://{store.bucket}{folder}", object_prefix=prefix)
+    sink.commit(ctx, iter([b"x"]))
+    assert list(store.objects()) == [start + NAME]
+
+
+@pytest.mark.parametrize("error", [Transient("the batches could not be read"), Stopped()])
+def test_a_failure_half_way_leaves_no_object_and_no_upload(store, error):
+    sink, ctx = store.sink()
+    with pytest.raises(type(error)):
+        sink.commit(ctx, pieces(2 * BLOCK_BYTES + 5, then=error))
+    gc.collect()
+    assert store.objects() == {}
+    if store.name == "s3":
+        assert ctx.memo, "the upload had not begun"
+        assert "Uploads" not in store.client.list_multipart_uploads(Bucket=store.bucket)
+
+
+@only("s3")
+def test_the_next_attempt_aborts_the_upload_of_a_worker_that_died(store):
+    sink, ctx = store.sink()
+    with sink.connect(ctx) as client, pytest.raises(Stopped):
+        client.abort_multipart_upload = lambda **_: None
+        sink.put_blocks(ctx, client, NAME, pieces(1, then=Stopped()))
+    assert store.client.list_multipart_uploads(Bucket=store.bucket)["Uploads"]
+    sink.commit(ctx, pieces(BLOCK_BYTES + 1))
+    assert "Uploads" not in store.client.list_multipart_uploads(Bucket=store.bucket)
+
+
+def test_check_writes_nothing_and_finds_a_missing_bucket(store, configure):
+    sink, ctx = store.sink()
+    sink.check(ctx)
+    assert (store.objects(), ctx.tally.warnings) == ({}, [])
+    sink, ctx = store.sink(**configure(store.name, store.url, "absent"))
+    with pytest.raises(Permanent, match="absent"):
+        sink.check(ctx)
+
+
+@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("size", [1, BLOCK_BYTES + 1])
+@pytest.mark.parametrize(("status", "error"), [(503, Transient), (429, Transient), (403, Permanent), (404, Permanent)])
+def test_a_refusal_is_sorted_and_left_to_the_runner_to_retry(configure, serve, name, size, status, error):
+    server = serve(lambda request: status)
+    sink, ctx = load(KINDS[name], configure(name, server.url))
+    with pytest.raises(error, match="metadata"):
+        sink.commit(ctx, pieces(size))
+    assert len([request for request in server.requests if request.method != "GET"]) == 1
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_store_that_is_down_is_tried_again(configure, name):
+    with pytest.raises(Transient):
+        run_sink(KINDS[name], configure(name, f"http://127.0.0.1:{free_port()}"), [])
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("s3", (403, b"<Error><Code>AccessDenied</Code></Error>")),
+        ("gcs", (403, {"error": {"message": "no storage.objects.list"}})),
+        ("azure", (403, b"", {"x-ms-error-code": "AuthorizationPermissionMismatch"})),
+    ],
+)
+def test_check_only_warns_of_credentials_that_may_not_list(configure, serve, name, reply):
+    sink, ctx = load(KINDS[name], configure(name, serve(lambda request: reply).url))
+    sink.check(ctx)
+    assert "may not list" in ctx.tally.warnings[0]
+
+
+def test_s3_signs_with_the_recipes_key_and_does_not_retry_a_wrong_one(configure, serve):
+    server = serve(lambda request: (403, b"<Error><Code>SignatureDoesNotMatch</Code></Error>"))
+    sink, ctx = load(S3, configure("s3", server.url) | {"access_key_id": "recipekey", "secret_access_key": "wrong"})
+    with pytest.raises(Permanent, match="check the credentials"):
+        sink.check(ctx)
+    assert "Credential=recipekey/" in server.requests[0].headers["Authorization"]
+
+
+def test_gcs_does_not_retry_a_revoked_key(configure, serve):
+    server = serve(lambda request: (400, {"error": "invalid_grant", "error_description": "Invalid JWT Signature."}))
+    pem = rsa.generate_private_key(65537, 2048).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    key = {"type": "service_account", "client_email": "a@example.com", "private_key": pem.decode()}
+    config = configure("gcs", server.url) | {"service_account_json": json.dumps(key | {"token_uri": server.url})}
+    with pytest.raises(Permanent, match="invalid_grant"):
+        run_sink(Gcs, config, [])
+
+
+@only("azure")
+def test_azure_takes_a_connection_string_or_a_sas_token(store):
+    text = f"DefaultEndpointsProtocol=http;AccountName=test;AccountKey={AZURE_KEY};BlobEndpoint={store.url}/test;"
+    sink, ctx = store.sink(connection_string=text, storage_account_url=None, account_key=None, object_prefix="a")
+    sink.commit(ctx, iter([b"x"]))
+    assert AZURE_KEY not in ctx.mask(f"key {AZURE_KEY}")
+    token = module("azure.storage.blob").generate_container_sas(
+        "test", store.bucket, AZURE_KEY, permission="w", expiry=datetime.now(UTC) + timedelta(hours=1)
+    )
+    sink, ctx = store.sink(storage_account_url=f"{store.url}/test?{token}", account_key=None, object_prefix="b")
+    sink.check(ctx)
+    sink.commit(ctx, iter([b"x"]))
+    assert list(store.objects()) == [f"a-{NAME}", f"b-{NAME}"]
+
+
+@only("azure")
+@pytest.mark.parametrize(
+    ("config", "error"),
+    [
+        ({"account_key": "d3Jvbmc="}, Permanent),
+        ({"account_key": None}, ConfigError),
+        ({"connection_string": "nonsense"}, ConfigError),
+    ],
+)
+def test_azure_does_not_retry_wrong_credentials(store, config, error):
+    sink, ctx = store.sink(**config)
+    with pytest.raises(error):
+        sink.commit(ctx, iter([b"x"]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "key"),
+    [
+        (S3, {"bucket_url": "metadata/daily"}, "bucket_url"),
+        (S3, {"bucket_url": "s3://key:secret@metadata"}, "bucket_url"),
+        (S3, {"bucket_url": "s3://metadata", "access_key_id": "k"}, "secret_access_key"),
+        (Gcs, {"url": "gcs://"}, "url"),
+        (AzureBlob, {"container_name": "metadata"}, "storage_account_url"),
+        (AzureBlob, {"container_name": "metadata", "account_key": "not base64!"}, "account_key"),
+    ],
+)
+def test_bad_config_is_named_without_connecting(kind, config, key):
+    with pytest.raises(ValidationError) as caught:
+        load(kind, config)
+    assert list(caught.value.messages) == [key]
