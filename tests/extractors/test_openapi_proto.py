@@ -1,6 +1,8 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from meteor_tasks.extractors.openapi import OpenApi
 from meteor_tasks.testing import check_extractor, run_extractor
@@ -34,7 +36,7 @@ UNUSUAL = {
     "2023.proto": 'edition = "2023"; package other; message A { reserved one, message; enum E { X = 0; reserved Y; } }',
     "2024.proto": 'edition = "2024"; import option "2023.proto"; export message A { local message B {} }',
     "options.proto": 'import "google/protobuf/descriptor.proto"; message V { optional float f = 1; optional V v = 2; }'
-    " extend google.protobuf.FileOptions { optional V v = 5000; } option (v) = { v { f: -Infinity } }; message After {}",
+    " extend google.protobuf.FileOptions { optional V v = 5000; } option (v) = { v { f: -Infinity } }; message Z {}",
     "words.proto": "syntax = 'pro' 'to3'; package service.rpc; message message { string stream = 1; }"
     " service service { rpc rpc(message) returns (stream message); }",
 }
@@ -76,6 +78,13 @@ def test_a_file_is_described_without_its_imports(tmp_path):
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")])
 def test_a_file_saved_otherwise_reads_the_same(read, encoding, newline):
     assert read(ORDERS.replace("\n", newline), encoding).records == read(ORDERS).records
+
+
+@given(st.sampled_from(list(UNUSUAL.values())), st.randoms())
+def test_spaces_and_comments_between_words_change_nothing(text, random):
+    describe = module("meteor_tasks.extractors.openapi.proto").describe
+    gaps = [" ", "\t", "\r\n", "/* } message X { */", '// reserved a; " {\n']
+    assert describe("".join(word + random.choice(gaps) for word in text.split())) == describe(text)
 
 
 def test_format_overrides_the_extension(read):
