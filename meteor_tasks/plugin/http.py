@@ -1,24 +1,28 @@
 """The one HTTP client. It owns timeouts, TLS, redirects, logins, rate limits, paging and what a status means."""
 
+import base64
 import itertools
 import socket
 import ssl
+import sys
 import threading
 import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 from urllib.parse import urljoin, urlsplit
 
 import orjson
 import requests
+import urllib3
 from requests.adapters import HTTPAdapter
 from requests.structures import CaseInsensitiveDict
 
 from meteor_tasks import __version__
 from meteor_tasks.plugin.context import Context
-from meteor_tasks.plugin.errors import HttpError, Permanent, Transient
+from meteor_tasks.plugin.errors import HttpError, Permanent, Rejected, Transient
 from meteor_tasks.plugin.paging import Page, PageRequest, Paging, dig
 from meteor_tasks.plugin.secrets import SecretText, SecretUrl
 
@@ -26,6 +30,13 @@ MAX_REPLY_BYTES = 256 * 2**20
 MAX_REDIRECTS = 10
 #: A reply may take this many times the timeout in all, however steadily it trickles in.
 _SLOWEST_REPLY = 10
+_BROKEN_CONNECTION = (
+    requests.ConnectionError,
+    requests.Timeout,
+    urllib3.exceptions.ProtocolError,
+    urllib3.exceptions.ReadTimeoutError,
+    urllib3.exceptions.SSLError,
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +61,8 @@ class HttpClient:
     """Keeps connections alive, and may be shared between threads. Get one from `ctx.http`.
 
     `base_url` is what paths are relative to. `headers` add to those of the config. `login` is called
-    before the first request and again after a 401, and returns the headers that prove the login.
+    before the first request and again after a 401, and returns the headers that prove the login. Once
+    refused, it is not called again, since repeated attempts lock accounts.
     With a `base_url`, no header or credential of the client's is sent to any other host.
     """
 
@@ -74,6 +86,7 @@ class HttpClient:
         self._next_turn = 0.0
         self._login = login
         self._proof: Mapping[str, str] | None = None
+        self._refusal: Exception | None = None
         self._logging_in = False
         self._login_lock = threading.RLock()
         self._turn_lock = threading.Lock()
@@ -120,6 +133,8 @@ class HttpClient:
         is_url = path.lower().startswith(("http://", "https://"))
         url = path if is_url else self._base_url + path
         asked = f"{method} {SecretUrl(url)!r}{'' if is_url else path}"
+        if not _origin(url)[1]:
+            raise Permanent(f"{asked} could not be made: the URL has no valid host and port")
         own = dict(headers or {})
         if json is not None:
             data, own = orjson.dumps(json), {"Content-Type": "application/json", **own}
@@ -127,12 +142,12 @@ class HttpClient:
         def send(proof: Mapping[str, str]) -> Reply:
             trusted = not self._base_url or _origin(url) == _origin(self._base_url)
             merged = CaseInsensitiveDict({**own, **self._headers, **proof, **own} if trusted else own)
+            user = (self._auth if trusted else None) or requests.utils.get_auth_from_url(url)
+            if any(user) and "Authorization" not in merged:
+                merged["Authorization"] = self._basic(*user)
             request = requests.Request(method, url, _encoded(merged), data=data, params=params)
-            if "Authorization" in merged:
-                request.auth = lambda prepared: prepared  # Else a user in the URL would replace the header.
-            elif trusted:
-                request.auth = self._auth
-            return self._exchange(request, asked, ok, timeout or self._timeout)
+            request.auth = lambda prepared: prepared  # Else a user in the URL would replace the header.
+            return self._exchange(request, asked, ok, timeout or self._timeout, trusted)
 
         def attempt() -> Reply:
             proof = self._logged_in()
@@ -145,25 +160,40 @@ class HttpClient:
 
         return self._with_retries(attempt)
 
-    def items(self, path: str, paging: Paging, params: Mapping[str, Any] | None = None) -> Iterator[Any]:
-        """Every item of a paged list. Raises if the server goes round in circles or stops short."""
+    def items(
+        self, path: str, paging: Paging, params: Mapping[str, Any] | None = None, *, key: str | None = None
+    ) -> Iterator[Any]:
+        """Every item of a paged list. Raises if the server goes round in circles or stops short.
+
+        With `key`, the path of an item's id, an item that turns up on two pages is given once.
+        """
         request: PageRequest | None = paging.first()
-        seen: set[int] = set()
-        pages_read = items_read = 0
+        target = path
+        pages: set[int] = set()
+        ids: set[Any] = set()
+        items_read, first_body = 0, None
         while request:
-            query = None if request.url else {**(params or {}), **request.params}
-            target = urljoin(self._base_url + path, request.url) if request.url else path
-            reply = self.request("GET", target, params=query)
+            target = self._next_page(target, request.url) if request.url else path
+            reply = self.request("GET", target, params=None if request.url else {**(params or {}), **request.params})
             body = reply.json()
             if not isinstance(items := dig(body, paging.items), list):
                 raise Permanent(f"{reply.asked} answered with no list at '{paging.items or '.'}'")
             mark = hash(orjson.dumps(items)) if items else hash(repr(request))
-            if mark in seen:
+            if mark in pages:
                 raise Permanent(f"{reply.asked} gave the same page twice")
-            seen.add(mark)
-            yield from items
-            pages_read, items_read = pages_read + 1, items_read + len(items)
-            request = paging.after(Page(body, reply.links, pages_read, items_read, not items))
+            first_body = first_body if pages else body
+            pages.add(mark)
+            for item in items:
+                if key is None:
+                    yield item
+                elif (id := dig(item, key)) is None:
+                    raise Permanent(f"{reply.asked} answered with an item that has no '{key}'")
+                elif id not in ids:
+                    ids.add(id)
+                    yield item
+            items_read += len(items)
+            repeats = items_read - len(ids) if key else 0
+            request = paging.after(Page(body, reply.links, len(pages), items_read, not items, first_body, repeats))
 
     def probe(self, url: SecretText | str = "") -> None:
         """Raise unless the server accepts a connection. No request is sent."""
@@ -180,7 +210,19 @@ class HttpClient:
                     )
                     tls.wrap_socket(connection, server_hostname=host).close()
         except OSError as error:
-            raise Transient(f"cannot reach {SecretUrl(target)!r}: {error}") from None
+            kind = Permanent if isinstance(error, ssl.SSLCertVerificationError | FileNotFoundError) else Transient
+            raise kind(f"cannot reach {SecretUrl(target)!r}: {error}") from None
+
+    def _next_page(self, page: str, link: str) -> str:
+        here = page if page.lower().startswith(("http://", "https://")) else self._base_url + page
+        if _origin(link, here) != _origin(here):
+            raise Permanent(f"{SecretUrl(here)!r} says that its next page is on another host, {SecretUrl(link)!r}")
+        return urljoin(here, link)
+
+    def _basic(self, user: str, password: str) -> str:
+        token = base64.b64encode(f"{user}:{password}".encode()).decode()
+        self._ctx.hide(token)
+        return f"Basic {token}"
 
     def _with_retries(self, attempt: Callable[[], Reply]) -> Reply:
         for retries in itertools.count():
@@ -200,20 +242,28 @@ class HttpClient:
         with self._login_lock:
             if not self._login or self._logging_in:
                 return {}
+            if self._refusal:
+                raise self._refusal
             if self._proof is None or self._proof is expired:
                 self._logging_in = True
                 try:
                     self._proof = self._login(self)
+                except (Permanent, Rejected) as error:
+                    self._refusal = Permanent(f"the login failed: {error}")
+                    raise self._refusal from None
                 finally:
                     self._logging_in = False
                 for value in self._proof.values():
                     self._ctx.hide(value.rpartition(" ")[2])
             return self._proof
 
-    def _exchange(self, request: requests.Request, asked: str, ok: Container[int], timeout: float) -> Reply:
+    def _exchange(
+        self, request: requests.Request, asked: str, ok: Container[int], timeout: float, trusted: bool
+    ) -> Reply:
         """One request and its redirects."""
+        unrelated = sys.exception()
         try:
-            prepared = self._session.prepare_request(request)
+            prepared = self._session.prepare_request(request) if trusted else self._anonymous(request)
             for _ in range(MAX_REDIRECTS):
                 self._wait_for_turn()
                 url = str(prepared.url)
@@ -224,17 +274,15 @@ class HttpClient:
                 if not response.is_redirect or response.status_code in ok:
                     return Reply(response.status_code, response.headers, content, response.links, asked)
                 prepared = self._redirected(prepared, response, asked)
-        except (
-            requests.ConnectionError,
-            requests.Timeout,
-            requests.exceptions.ChunkedEncodingError,
-        ) as error:
-            cause = _root_cause(error)
+        except _BROKEN_CONNECTION as error:
+            cause = _root_cause(error, unrelated)
             kind = Permanent if isinstance(cause, ssl.SSLCertVerificationError) else Transient
             raise kind(f"{asked} failed: {cause}") from None
-        except (requests.RequestException, ValueError) as error:
+        except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
             # Its message would quote the URL or the header.
             raise Permanent(f"{asked} could not be made: {type(error).__name__}") from None
+        except OSError as error:  # There is no such `ca_file`.
+            raise Permanent(f"{asked} could not be made: {error}") from None
         raise Permanent(f"{asked} was redirected more than {MAX_REDIRECTS} times")
 
     def _redirected(
@@ -242,9 +290,11 @@ class HttpClient:
     ) -> requests.PreparedRequest:
         here = str(prepared.url)
         there = urljoin(here, response.headers["Location"])
-        stays = _origin(there) in (_origin(here), ("https", _origin(here)[1], "443"))
+        host = _origin(here)[1]
+        move = _origin(here), _origin(there)
+        stays = move[0] == move[1] or move == (("http", host, "80"), ("https", host, "443"))
         if prepared.method in ("GET", "HEAD") and not stays:
-            return self._session.prepare_request(requests.Request(prepared.method, there))
+            return self._anonymous(requests.Request(prepared.method, there))
         # Any other redirect turns a write into a GET, whose success would hide a lost record.
         if prepared.method not in ("GET", "HEAD") and not (stays and response.status_code in (307, 308)):
             raise Permanent(
@@ -253,6 +303,11 @@ class HttpClient:
         following = prepared.copy()
         following.prepare_url(there, None)
         return following
+
+    def _anonymous(self, request: requests.Request) -> requests.PreparedRequest:
+        """Without the session's cookies, which go to every port and subdomain of the host that set them."""
+        request.headers = {**self._session.headers, **request.headers}
+        return request.prepare()
 
     def _environment(self, url: str) -> Any:
         origin = _origin(url)
@@ -266,7 +321,9 @@ class HttpClient:
             with self._turn_lock:
                 turn = max(self._next_turn, time.monotonic())
                 self._next_turn = turn + self._interval
-            time.sleep(max(0, turn - time.monotonic()))
+            # A sink's client outlives the work that opened it, so only an extractor's can be stopped here.
+            sleep = self._ctx.sleep if self._ctx.backoff else time.sleep
+            sleep(max(0, turn - time.monotonic()))
 
     def _error_for(self, reply: Reply) -> Exception:
         # Masked before it is cut, or half a secret would pass.
@@ -281,7 +338,8 @@ class HttpClient:
 
 def _read(response: requests.Response, asked: str, deadline: float) -> bytes:
     content = bytearray()
-    for piece in response.iter_content(65536):
+    # `iter_content` would wait for a whole piece, however slowly it came.
+    while piece := response.raw.read1(65536, decode_content=True):
         content += piece
         if len(content) > MAX_REPLY_BYTES:
             raise Permanent(f"{asked} answered with more than {MAX_REPLY_BYTES >> 20} MiB")
@@ -295,21 +353,26 @@ def _retry_after(header: str) -> float | None:
     try:
         if header.replace(".", "", 1).isdecimal():
             return float(header)
-        return max(0, parsedate_to_datetime(header).timestamp() - time.time())
-    except ValueError:
+        moment = parsedate_to_datetime(header)
+        return max(0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time())
+    except (ValueError, OverflowError):
         return None
 
 
-def _root_cause(error: BaseException) -> BaseException:
+def _root_cause(error: BaseException, unrelated: BaseException | None) -> BaseException:
     """The outer errors of requests and urllib3 quote the URL's path and query."""
-    while cause := error.__cause__ or error.__context__:
+    while (cause := error.__cause__ or error.__context__) and cause is not unrelated:
         error = cause
     return error
 
 
-def _origin(url: str) -> tuple[str, str, str]:
-    pieces = urlsplit(url)
-    return pieces.scheme, pieces.hostname or "", str(pieces.port or (443 if pieces.scheme == "https" else 80))
+def _origin(url: str, base: str = "") -> tuple[str, str, str]:
+    """Scheme, host and port. The host is empty if the URL is malformed."""
+    try:
+        pieces = urlsplit(urljoin(base, url))
+        return pieces.scheme, pieces.hostname or "", str(pieces.port or (443 if pieces.scheme == "https" else 80))
+    except ValueError:
+        return "", "", "0"
 
 
 def _revealed(text: SecretText | str) -> str:
