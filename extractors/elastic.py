@@ -1,0 +1,218 @@
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import orjson
+from marshmallow import ValidationError, fields, validate, validates_schema
+
+from meteor_tasks.plugin import (
+    Context,
+    Extractor,
+    HttpConfig,
+    HttpError,
+    Part,
+    Permanent,
+    Record,
+    Secret,
+    Selection,
+    Transient,
+    Url,
+    selection_field,
+)
+
+if TYPE_CHECKING:
+    from meteor_tasks.plugin.http import HttpClient
+
+#: A part's indices are named in one URL, and servers refuse a request line of over 4,096 bytes.
+_MOST_PATH_BYTES = 3000
+
+
+class Elastic(Extractor):
+    """Indices and data streams of an Elasticsearch or OpenSearch cluster, with their fields.
+
+    It needs Elasticsearch 7.9 or later, or any OpenSearch, and the index privileges `view_index_metadata` and, to
+    count documents, `read`. It fetches no document. Each part takes two requests.
+
+    | Property | Holds |
+    |---|---|
+    | `kind` | `index` or `data_stream`. |
+    | `columns` | `name` (`address.city`), `data_type`; and where set `description`, `runtime`, and `fields`, the types of its multi-fields by name. |
+    | `profile` | `total_rows`, without nested documents. A closed index has none, and has `closed: true`. |
+    | `number_of_shards`, `number_of_replicas` | As text. |
+    | `aliases` | Their names. |
+
+    The description is the mapping's `_meta.description`, and a column's is its `meta.description`. A data stream is
+    one entity, with the fields and settings of its newest backing index and the count of all.
+
+    ### From Meteor
+
+    - `total_rows` is the true count, and is there for an empty index too.
+    - Fields inside objects are reported, with dotted names.
+    - Hidden indices, and those whose names start with a dot, are read only when `include.indices` names them.
+    """  # noqa: E501
+
+    service = "elasticsearch"
+    tags = ("database", "search")
+    tested_against = "a real OpenSearch 2.19; logins and partial failures against a fake; not Elasticsearch itself"
+    entities = {"table": "urn:elasticsearch:{scope}:index:{index}"}
+
+    class Config(HttpConfig):
+        host = Url(
+            schemes=("http", "https"),
+            required=True,
+            metadata={"doc": "The cluster's URL.", "example": "https://localhost:9200"},
+        )
+        user = fields.String(metadata={"doc": "The user, for basic authentication.", "tuning": True})
+        password = Secret(metadata={"doc": "That user's password."})
+        api_key = Secret(metadata={"doc": "An Elasticsearch API key in its encoded form, in place of a user."})
+        include = selection_field("include", "indices")
+        exclude = selection_field("exclude", "indices")
+        count_documents = fields.Boolean(load_default=True, metadata={"doc": "Whether to report `total_rows`."})
+        part_size = fields.Integer(
+            load_default=100,
+            validate=validate.Range(1, 1000),
+            metadata={"doc": "Most indices that one worker reads at a time.", "tuning": True},
+        )
+
+        @validates_schema
+        def _one_login(self, config: dict[str, Any], **_: Any) -> None:
+            if config.get("password") and not config.get("user"):
+                raise ValidationError("needs a user", field_name="password")
+            if config.get("api_key") and config.get("user"):
+                raise ValidationError("cannot be used together with user", field_name="api_key")
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self.selection = Selection(config, "indices")
+        self._hidden: set[str] | None = None
+
+    def parts(self, ctx: Context) -> list[Part]:
+        """Each maps the names of some entities to the index that describes them."""
+        with self._client(ctx) as api:
+            found = {name: index for name, index, hidden in _listing(api) if self._wants(name, hidden)}
+        self.selection.require_matches()
+        parts: list[dict[str, str]] = []
+        length = 0
+        for name, index in sorted(found.items()):
+            needed = len(_escaped(index)) + 1
+            if not parts or len(parts[-1]) == self.config["part_size"] or length + needed > _MOST_PATH_BYTES:
+                parts.append({})
+                length = 0
+            parts[-1][name] = index
+            length += needed
+        return parts
+
+    def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
+        with self._client(ctx) as api:
+            path = "/" + ",".join(map(_escaped, part.values()))
+            described = api.get(path, {"ignore_unavailable": "true", "flat_settings": "true"})
+            counts = _counts(api, list(part)) if self.config["count_documents"] else {}
+        for name, index in sorted(part.items()):
+            urn, count = ctx.urn("index", name), counts.get(name, {})
+            cause = (count.get("error") or {}).get("type")
+            if index not in described or cause == "index_not_found_exception":
+                ctx.warn(f"index {name} was dropped during the run", spare=urn)
+                continue
+            properties = {"kind": "index" if name == index else "data_stream", **_properties(described[index])}
+            if cause == "index_closed_exception":
+                properties["closed"] = True
+            elif problem := _problem(count):
+                ctx.skip(f"index {name}", f"its documents could not be counted: {problem}")
+                continue
+            elif count:
+                properties["profile"] = {"total_rows": count["hits"]["total"]["value"]}
+            yield ctx.record(urn, "table", name, properties, description=_description(described[index]))
+
+    def covers(self, ctx: Context, urn: str) -> bool:
+        prefix = ctx.urn("index", "")
+        if not urn.startswith(prefix):
+            return False
+        # A hidden index that is no longer asked for still exists, and only the server can tell it from others.
+        if self._hidden is None:
+            with self._client(ctx) as api:
+                self._hidden = {name for name, _, hidden in _listing(api) if hidden}
+        name = urn.removeprefix(prefix)
+        return self._wants(name, name in self._hidden)
+
+    def _wants(self, name: str, hidden: bool) -> bool:
+        return (self.selection.names(name) or not (hidden or name.startswith("."))) and self.selection.allows(name)
+
+    def _client(self, ctx: Context) -> "HttpClient":
+        proof = ""
+        if self.config.get("api_key"):
+            proof = f"ApiKey {self.config['api_key'].reveal()}"
+        elif self.config.get("user"):
+            # By hand, since requests would send Latin-1 where the servers read UTF-8.
+            password = self.config["password"].reveal() if "password" in self.config else ""
+            token = b64encode(f"{self.config['user']}:{password}".encode()).decode()
+            ctx.hide(token)
+            proof = f"Basic {token}"
+        return ctx.http(self.config, base_url=self.config["host"], headers={"Authorization": proof} if proof else {})
+
+
+def _listing(api: "HttpClient") -> Iterator[tuple[str, str, bool]]:
+    """Each index and data stream: its name, the index that describes it, and whether it is hidden."""
+    try:
+        resolved = api.get("/_resolve/index/*", {"expand_wildcards": "all"})
+    except HttpError as error:
+        raise Permanent(f"{error}; is this OpenSearch, or Elasticsearch 7.9 or later?") from None
+    if not isinstance(resolved, dict) or "indices" not in resolved:
+        raise Permanent("host did not answer as Elasticsearch or OpenSearch does")
+    for index in resolved["indices"]:
+        yield index["name"], index["name"], "hidden" in index["attributes"]
+    for stream in resolved.get("data_streams", []):
+        yield stream["name"], stream["backing_indices"][-1], False
+
+
+def _counts(api: "HttpClient", names: list[str]) -> dict[str, Any]:
+    """An empty search of each, since the count in an index's statistics includes nested documents."""
+    search = b'\n{"size":0,"track_total_hits":true}\n'
+    body = b"".join(orjson.dumps({"index": name}) + search for name in names)
+    reply = api.request("POST", "/_msearch", data=body, headers={"Content-Type": "application/x-ndjson"})
+    counts = dict(zip(names, reply.json()["responses"], strict=True))
+    for name, count in counts.items():
+        if count.get("status") == 429:
+            raise Transient(f"the cluster is too busy to count the documents of {name}")
+    return counts
+
+
+def _problem(count: Mapping[str, Any]) -> str:
+    if "error" in count:
+        return f"{count['error'].get('type')}: {count['error'].get('reason')}"
+    shards = count.get("_shards", {})
+    if count.get("timed_out") or shards.get("successful") != shards.get("total"):
+        return f"only {shards.get('successful')} of {shards.get('total')} shards answered in time"
+    return ""
+
+
+def _properties(index: Mapping[str, Any]) -> dict[str, Any]:
+    mapping = index.get("mappings", {})
+    columns = {column["name"]: column for column in _columns(mapping.get("properties", {}))}
+    columns |= {column["name"]: column | {"runtime": True} for column in _columns(mapping.get("runtime", {}))}
+    optional = {
+        key: index.get("settings", {}).get(f"index.{key}") for key in ("number_of_shards", "number_of_replicas")
+    }
+    optional["aliases"] = sorted(index.get("aliases", {}))
+    return {"columns": list(columns.values())} | {key: value for key, value in optional.items() if value}
+
+
+def _description(index: Mapping[str, Any]) -> str:
+    """`_meta` may hold any JSON."""
+    description = index.get("mappings", {}).get("_meta", {}).get("description")
+    return description if isinstance(description, str) else ""
+
+
+def _columns(properties: Mapping[str, Any], prefix: str = "") -> Iterator[dict[str, Any]]:
+    for key, spec in sorted(properties.items()):
+        column = {"name": prefix + key, "data_type": spec.get("type", "object")}
+        if description := spec.get("meta", {}).get("description"):
+            column["description"] = description
+        if spec.get("fields"):
+            column["fields"] = {name: inner.get("type") for name, inner in sorted(spec["fields"].items())}
+        yield column
+        yield from _columns(spec.get("properties", {}), f"{prefix}{key}.")
+
+
+def _escaped(name: str) -> str:
+    return quote(name, safe="")
