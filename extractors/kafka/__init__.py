@@ -1,0 +1,3 @@
+from meteor_tasks.extractors.kafka.extractor import Kafka
+
+__all__ = ["Kafka"]

@@ -1,0 +1,230 @@
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import closing
+from typing import Any
+
+from marshmallow import fields, validate
+
+from meteor_tasks.extractors.kafka.registry import RegistryConfig, schema_properties
+from meteor_tasks.plugin import (
+    Context,
+    Edge,
+    Extractor,
+    Part,
+    Record,
+    Rejected,
+    Selection,
+    Transient,
+    selection_field,
+)
+from meteor_tasks.plugin.kafka import Connection, KafkaConfig, brokers_field
+
+_KINDS = ("topics", "consumer_groups")
+_INTERNAL_TOPICS = ("__consumer_offsets", "__transaction_state", "__share_group_state", "_schemas")
+_NAMED_CONFIGS = ("retention.ms", "cleanup.policy", "min.insync.replicas")
+#: The states that librdkafka spells otherwise than Kafka does.
+_STATES = {"PREPARING_REBALANCING": "PreparingRebalance", "COMPLETING_REBALANCING": "CompletingRebalance"}
+_GONE = ("UNKNOWN_TOPIC_OR_PART", "GROUP_ID_NOT_FOUND")
+
+
+class Kafka(Extractor):
+    """Topics and consumer groups from a Kafka cluster, with columns from a Schema Registry.
+
+    No message is read, and no group is joined.
+
+    A **topic** has `number_of_partitions`, `replication_factor`, `retention_ms`, `cleanup_policy` and
+    `min_insync_replicas`, and under `configs` every setting made on the topic itself. Kafka's own topics and
+    `_schemas` are left out unless `include.topics` names them.
+
+    With `schema_registry.url`, the latest version of the subject `TOPIC-value` gives `schema` (its subject,
+    version, id and type) and `columns`, and that of `TOPIC-key` gives `key_schema` and `key_columns`. Avro
+    and JSON Schema are read, with nested fields and references to other subjects; a type that contains
+    itself is expanded once. Protobuf gives no columns. A schema may expand to 20,000 fields, 100 deep.
+
+    A **consumer group** has `state`, `protocol`, `protocol_type`, `num_members` and `members`. Its record
+    holds a `consumed_by` edge from each topic that it is assigned or has committed an offset for.
+
+    The account needs `Describe` on topics and groups; Kafka hides those that it lacks that for. It needs
+    `DescribeConfigs` on topics too, unless `topic_configs` is false.
+
+    ### From Meteor
+
+    - `consumed_by` runs from the topic to the group, as it reads. Meteor's ran from the group to the topic;
+      delete those from a catalog that holds them. Idle groups have edges too.
+    - Configs that cannot be read fail the run. The topic is still delivered, without them.
+    - `__transaction_state` and `__share_group_state` are left out, and so are groups that are not consumers,
+      such as those of Kafka Connect's workers.
+    - `broker` may list several. TLS needs no client certificate, and SASL PLAIN and SCRAM work.
+    - A `tls` or `sasl` section that has other keys must say whether it is `enabled`.
+    """
+
+    drivers = {"confluent_kafka": "meteor-tasks[kafka]"}
+    tags = ("kafka", "stream")
+    tested_against = (
+        "Tansu, a Kafka-compatible broker; not Apache Kafka. TLS and each SASL mechanism made a whole handshake,"
+        " but with a proxy in the tests, which also plays live group members. The Schema Registry is a fake"
+    )
+    entities = {
+        "topic": "urn:kafka:{scope}:topic:{topic}",
+        "consumer_group": "urn:kafka:{scope}:consumer_group:{group}",
+    }
+    edges = {"consumed_by": "topic → consumer_group"}
+
+    class Config(KafkaConfig):
+        broker = brokers_field()
+        extract = fields.List(
+            fields.String(validate=validate.OneOf(_KINDS)),
+            metadata={"doc": "`topics`, `consumer_groups`, or by default both."},
+        )
+        include = selection_field("include", *_KINDS)
+        exclude = selection_field("exclude", *_KINDS)  # type: ignore[assignment]
+        topic_configs = fields.Boolean(load_default=True, metadata={"doc": "Read each topic's settings."})
+        schema_registry = fields.Nested(RegistryConfig)
+        part_size = fields.Integer(
+            load_default=500,
+            validate=validate.Range(1, 10_000),
+            metadata={"doc": "Topics or groups in one part.", "tuning": True},
+        )
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self._kinds = [kind for kind in _KINDS if kind in (config.get("extract") or _KINDS)]
+        self._selections = {kind: Selection(config, kind) for kind in _KINDS}
+
+    def parts(self, ctx: Context) -> Iterator[Part]:
+        with closing(self._connect(ctx)) as connection:
+            listed = {
+                kind: connection.topic_names() if kind == "topics" else self._group_names(ctx, connection)
+                for kind in self._kinds
+            }
+        size = self.config["part_size"]
+        for kind, names in listed.items():
+            listed[kind] = [name for name in names if self._wants(kind, name)]
+            self._selections[kind].require_matches()
+        for kind, names in listed.items():
+            yield from ({kind: names[start : start + size]} for start in range(0, len(names), size))
+
+    def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
+        with closing(self._connect(ctx)) as connection:
+            if "topics" in part:
+                yield from self._topics(ctx, connection, part["topics"])
+            else:
+                yield from self._groups(ctx, connection, part["consumer_groups"])
+
+    def covers(self, ctx: Context, urn: str) -> bool:
+        prefixes = {kind: ctx.urn(kind.removesuffix("s"), "") for kind in self._kinds}
+        return any(urn.startswith(start) and self._wants(kind, urn[len(start) :]) for kind, start in prefixes.items())
+
+    def _wants(self, kind: str, name: str) -> bool:
+        selection = self._selections[kind]
+        is_internal = kind == "topics" and name in _INTERNAL_TOPICS
+        return selection.allows(name) and (not is_internal or selection.names(name))
+
+    def _connect(self, ctx: Context) -> Connection[Any]:
+        from confluent_kafka.admin import AdminClient
+
+        return Connection(ctx, AdminClient, self.config["broker"], self.config)
+
+    def _group_names(self, ctx: Context, connection: Connection[Any]) -> list[str]:
+        listing = _result(ctx, connection, connection.client.list_consumer_groups())
+        # Each broker lists the groups that it coordinates, so one failure leaves the list short.
+        for cause in listing.errors:
+            if isinstance(error := connection.error(cause), Transient):
+                raise error
+            ctx.skip("the consumer groups of one broker", error)
+        return sorted({group.group_id for group in listing.valid if group.group_id})
+
+    def _topics(self, ctx: Context, connection: Connection[Any], names: list[str]) -> Iterator[Record]:
+        from confluent_kafka import TopicCollection
+        from confluent_kafka.admin import ConfigResource  # type: ignore[attr-defined]
+
+        descriptions = connection.client.describe_topics(TopicCollection(names))
+        resources = {name: ConfigResource("topic", name) for name in names if self.config["topic_configs"]}
+        configs = connection.client.describe_configs(list(resources.values())) if resources else {}
+        schemas = (
+            schema_properties(ctx, self.config["schema_registry"], names) if "schema_registry" in self.config else {}
+        )
+        for name in names:
+            urn, properties = ctx.urn("topic", name), {}
+            try:
+                properties = _layout(_result(ctx, connection, descriptions[name]).partitions)
+                if resources:
+                    properties |= _settings(_result(ctx, connection, configs[resources[name]]))
+            except _Gone:
+                ctx.warn(f"topic {name} was deleted during the run", spare=urn)
+                continue
+            except Rejected as error:
+                ctx.skip(f"the configs of topic {name}" if properties else f"topic {name}", error)
+            if properties:
+                yield ctx.record(urn, "topic", name, properties | schemas.get(name, {}))
+
+    def _groups(self, ctx: Context, connection: Connection[Any], names: list[str]) -> Iterator[Record]:
+        from confluent_kafka import ConsumerGroupTopicPartitions
+
+        descriptions = connection.client.describe_consumer_groups(names)
+        offsets: dict[str, Future[Any]] = {}
+        for name in names:  # The client takes one group a call, but sends the calls side by side.
+            offsets |= connection.client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(name)])
+        for name in names:
+            urn = ctx.urn("consumer_group", name)
+            try:
+                group = _result(ctx, connection, descriptions[name])
+                if group.state.name == "DEAD":
+                    raise _Gone
+                committed = _result(ctx, connection, offsets[name]).topic_partitions
+            except _Gone:
+                ctx.warn(f"consumer group {name} was deleted during the run", spare=urn)
+            except Rejected as error:
+                ctx.skip(f"consumer group {name}", error)
+            else:
+                topics = {partition.topic for partition in committed if partition.offset >= 0}
+                topics |= {each.topic for member in group.members for each in member.assignment.topic_partitions}
+                wanted = [topic for topic in sorted(topics) if self._wants("topics", topic)]
+                edges = [Edge("consumed_by", ctx.urn("topic", topic), urn) for topic in wanted]
+                yield ctx.record(urn, "consumer_group", name, _group_properties(group), edges)
+
+
+class _Gone(Exception):
+    """The topic or group was listed, and no longer exists."""
+
+
+def _result(ctx: Context, connection: Connection[Any], future: Future[Any]) -> Any:
+    """The client ends every future by its own timeout."""
+    from confluent_kafka import KafkaException
+
+    while not wait([future], 0.1).done:
+        connection.poll(ctx)
+    try:
+        return future.result()
+    except KafkaException as error:
+        raise (_Gone() if error.args[0].name() in _GONE else connection.error(error.args[0])) from None
+
+
+def _layout(partitions: list[Any]) -> dict[str, Any]:
+    layout = {"number_of_partitions": len(partitions)}
+    if partitions and (replicas := min(partitions, key=lambda partition: partition.id).replicas):
+        layout["replication_factor"] = len(replicas)
+    return layout
+
+
+def _settings(entries: dict[str, Any]) -> dict[str, Any]:
+    from confluent_kafka.admin import ConfigSource  # type: ignore[attr-defined]
+
+    shown = {name: entry for name, entry in sorted(entries.items()) if entry.value and not entry.is_sensitive}
+    settings = {name.replace(".", "_"): shown[name].value for name in _NAMED_CONFIGS if name in shown}
+    own = {n: e.value for n, e in shown.items() if ConfigSource(e.source) is ConfigSource.DYNAMIC_TOPIC_CONFIG}
+    return settings | ({"configs": own} if own else {})
+
+
+def _group_properties(group: Any) -> dict[str, Any]:
+    members = [
+        {"member_id": member.member_id, "client_id": member.client_id, "host": member.host}
+        for member in sorted(group.members, key=lambda member: member.member_id)
+    ]
+    return {
+        "state": _STATES.get(group.state.name, group.state.name.title()),
+        "protocol": group.partition_assignor or "",
+        "protocol_type": "" if group.is_simple_consumer_group else "consumer",
+        "num_members": len(members),
+        **({"members": members} if members else {}),
+    }

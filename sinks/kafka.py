@@ -1,0 +1,183 @@
+import threading
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from marshmallow import fields, validate
+
+from meteor_tasks.plugin import Batch, Context, Entity, Permanent, Record, StreamingSink, Transient
+from meteor_tasks.plugin.kafka import Connection, KafkaConfig, brokers_field
+
+if TYPE_CHECKING:
+    from confluent_kafka import KafkaError, Producer
+
+#: The text fields of Meteor's protobuf `Entity`, in the order of their numbers.
+_KEY_FIELDS = ("Urn", "Type", "Name", "Description", "Source")
+_MAX_MESSAGE_BYTES = 64 * 2**20
+#: A broker gives these for a whole request, although one message may be to blame.
+_ABOUT_A_MESSAGE = ("MSG_SIZE_TOO_LARGE", "RECORD_LIST_TOO_LARGE", "INVALID_RECORD")
+
+Message = tuple[Record, bytes | None]
+
+
+class Kafka(StreamingSink):
+    """Writes each record to a Kafka topic, as Record JSON.
+
+    A record counts as delivered once all in-sync replicas have it. One that the broker refuses, such as one
+    over the topic's `max.message.bytes`, is named in the result while the others go on. A missing topic is
+    created only if the brokers do that for any producer. The account needs `Write` on the topic.
+
+    With `key_path`, the key is Meteor's: a protobuf `Entity` that holds only that field. Equal keys go to
+    one partition, the same that Kafka's Java client would choose.
+
+    `removals: true` needs `key_path: .Urn`. An entity that is gone is then sent as a tombstone: its key
+    with a null value. Under any other key, compaction would also delete the entities that share it.
+
+    ### From Meteor
+
+    - Partitions follow the key, so each entity's messages keep their order and compaction works. On a topic
+      that Meteor wrote, an entity's old messages may lie in other partitions, out of a tombstone's reach.
+    - Messages are batched and acknowledged. TLS and SASL are new.
+    - `key_path` is checked by `lint`. An entity whose key field is empty is sent with an empty key.
+    """
+
+    drivers = {"confluent_kafka": "meteor-tasks[kafka]"}
+    tags = ("kafka", "stream")
+    tested_against = (
+        "librdkafka's mock cluster and Tansu, a Kafka-compatible broker; not Apache Kafka. TLS and each SASL"
+        " mechanism made a whole handshake, but with a proxy in the tests and not with a broker"
+    )
+
+    class Config(KafkaConfig):
+        brokers = brokers_field()
+        topic = fields.String(
+            required=True,
+            validate=validate.Regexp(
+                r"(?!\.\.?\Z)[A-Za-z0-9._-]{1,249}\Z", error="must be up to 249 letters, digits, dots, _ and -"
+            ),
+            metadata={"doc": "The topic to write to.", "example": "metadata"},
+        )
+        key_path = fields.String(
+            load_default="",
+            validate=validate.Regexp(
+                rf"([^.]*\.({'|'.join(_KEY_FIELDS)}))?\Z", error=f"must be one of .{', .'.join(_KEY_FIELDS)}"
+            ),
+            metadata={"doc": "The entity's field to use as the key. Without it, there is none.", "example": ".Urn"},
+        )
+        compression = fields.String(
+            load_default="none",
+            validate=validate.OneOf(["none", "gzip", "snappy", "lz4", "zstd"]),
+            metadata={"doc": "`none`, `gzip`, `snappy`, `lz4` or `zstd`.", "tuning": True},
+        )
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self._key_field = config["key_path"].partition(".")[2]
+        self._connection: Connection[Producer] | None = None
+        # One batch at a time, so that a message sent alone is alone, and a purge drops no other batch's.
+        self._turn = threading.Lock()
+
+    def removal_problem(self) -> str | None:
+        if self._key_field == "Urn":
+            return None
+        return "a tombstone names its entity only by its key, so removals need key_path: .Urn"
+
+    def check(self, ctx: Context) -> None:
+        from confluent_kafka.admin import AdminClient
+
+        with closing(Connection(ctx, AdminClient, self.config["brokers"], self.config)) as connection:
+            if self.config["topic"] not in connection.topic_names():
+                ctx.warn(f"topic {self.config['topic']} is missing or hidden; a run works only if Kafka creates it")
+
+    def open(self, ctx: Context) -> None:
+        from confluent_kafka import Producer
+
+        milliseconds = int(self.config["timeout"] * 1000)
+        settings = {
+            "acks": "all",
+            "partitioner": "murmur2_random",
+            "compression.type": self.config["compression"],
+            "message.max.bytes": _MAX_MESSAGE_BYTES,
+            "message.timeout.ms": milliseconds,
+            # Shorter, so that a missing topic is reported as such and not as a timeout.
+            "topic.metadata.propagation.max.ms": milliseconds // 3,
+        }
+        self._connection = Connection(ctx, Producer, self.config["brokers"], self.config, settings)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def write(self, ctx: Context, batch: Batch) -> None:
+        self._deliver(ctx, batch, list(zip(batch.records, batch.lines, strict=True)))
+
+    def remove(self, ctx: Context, batch: Batch) -> None:
+        if problem := self.removal_problem():
+            raise Permanent(problem)
+        self._deliver(ctx, batch, [(record, None) for record in batch])
+
+    def _deliver(self, ctx: Context, batch: Batch, messages: list[Message]) -> None:
+        assert self._connection
+        with self._turn:
+            failures = self._send(ctx, batch, messages)
+            while failures:
+                message, cause = failures.pop()
+                if cause.name() in _ABOUT_A_MESSAGE:
+                    if not (again := self._send(ctx, batch, [message])):
+                        continue
+                    cause = again[0][1]
+                error = self._connection.error(cause)
+                if cause.name() in _ABOUT_A_MESSAGE:
+                    batch.reject(message[0], error)
+                elif isinstance(error, Transient):
+                    raise error
+                else:
+                    raise Permanent(f"cannot write to topic {self.config['topic']}: {error}")
+
+    def _send(self, ctx: Context, batch: Batch, messages: list[Message]) -> list[tuple[Message, "KafkaError"]]:
+        """Wait for the broker's word on each message, accept those that it took, and return the others."""
+        from confluent_kafka import KafkaException
+
+        assert self._connection
+        producer = self._connection.client
+        failures: list[tuple[Message, KafkaError]] = []
+        waiting = len(messages)
+
+        def report(message: Message, error: "KafkaError | None", _sent: object = None) -> None:
+            nonlocal waiting
+            waiting -= 1
+            if error is None:
+                batch.accept(message[0])
+            else:
+                failures.append((message, error))
+
+        try:
+            for message in messages:
+                record, value = message
+                try:
+                    key = self._key(record.entity)
+                    producer.produce(self.config["topic"], value, key, on_delivery=partial(report, message))
+                except KafkaException as error:
+                    report(message, error.args[0])
+            while waiting:
+                self._connection.poll(ctx, 0.1)
+        except BaseException:
+            producer.purge()
+            raise
+        return failures
+
+    def _key(self, entity: Entity) -> bytes | None:
+        if not self._key_field:
+            return None
+        return _protobuf_text(_KEY_FIELDS.index(self._key_field) + 1, getattr(entity, self._key_field.lower()))
+
+
+def _protobuf_text(number: int, text: str) -> bytes:
+    """A message with one string field: a tag, the length as a varint, the text. An empty field is left out."""
+    data = text.encode()
+    head, length = bytearray([number << 3 | 2]), len(data)
+    while length >= 0x80:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*head, length]) + data if data else b""
