@@ -1,0 +1,194 @@
+"""Google's client under our retry policy. Resources are the REST API's own JSON."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote
+
+from meteor_tasks.plugin import Context, Permanent, PluginError, Rejected, Transient
+from meteor_tasks.plugin.lineage import Table
+
+if TYPE_CHECKING:
+    from google.auth.credentials import Credentials
+    from google.cloud.bigquery import DatasetReference, TableReference
+
+T = TypeVar("T")
+Resource = dict[str, Any]
+
+_PASSING_REASONS = ("rateLimitExceeded", "backendError", "internalError", "jobRateLimitExceeded")
+#: So many requests given up in a row mean that the service is down, not that a table is broken.
+_OUTAGE = 4
+
+
+class Missing(Rejected):
+    """There is no such dataset or table."""
+
+
+class Denied(Rejected):
+    """The account lacks a permission."""
+
+
+class Api:
+    """May be shared between threads. What concerns one request raises `Rejected`; the rest, `Permanent`."""
+
+    def __init__(self, ctx: Context, config: Mapping[str, Any], credentials: "Credentials") -> None:
+        from google.auth.credentials import AnonymousCredentials
+        from google.auth.transport.requests import AuthorizedSession
+        from google.cloud.bigquery import Client
+        from requests.adapters import HTTPAdapter
+
+        self._ctx, self._config, self._credentials = ctx, config, credentials
+        self._options = {"retry": None, "timeout": config["timeout"]}
+        self._answered = self._given_up = 0
+        self._login_lock = threading.Lock()
+        renewals = 0 if isinstance(credentials, AnonymousCredentials) else 1
+        self._session: Any = AuthorizedSession(credentials, max_refresh_attempts=renewals)  # type: ignore[no-untyped-call]
+        for scheme in ("http://", "https://"):  # The default pool keeps only ten connections alive.
+            self._session.mount(scheme, HTTPAdapter(pool_maxsize=config["concurrency"]))
+        endpoint = config["endpoint"].reveal().rstrip("/") if "endpoint" in config else None
+        self._client: Any = Client(
+            config["project_id"], credentials, self._session, client_options={"api_endpoint": endpoint}
+        )
+
+    def close(self) -> None:
+        self._client.close()
+
+    def datasets(self) -> list[str]:
+        names: set[str] = set()
+        for page in self._pages(self._client.list_datasets, self._page_size("dataset_page_size")):
+            names |= {each["datasetReference"]["datasetId"] for each in page.get("datasets", ())}
+            for location in page.get("unreachable", ()):
+                self._ctx.skip(f"the datasets in {location}", "BigQuery could not reach that location")
+        return sorted(names)
+
+    def tables(self, project: str, dataset: str) -> dict[str, dict[str, str]]:
+        """Each table's labels, by its name, in order."""
+        pages = self._pages(
+            partial(self._client.list_tables, _dataset(project, dataset)), self._page_size("table_page_size")
+        )
+        listed = {t["tableReference"]["tableId"]: t.get("labels", {}) for page in pages for t in page.get("tables", ())}
+        return dict(sorted(listed.items()))
+
+    def table(self, name: Table) -> Resource:
+        resource: Resource = self._call(lambda: self._client.get_table(_table(name), **self._options)).to_api_repr()
+        return resource
+
+    def rows(self, name: Table, columns: list[Resource], most: int) -> list[Resource]:
+        from google.cloud.bigquery import SchemaField
+
+        rows: list[Resource] = []
+        selected = [SchemaField.from_api_repr(column) for column in columns]
+        listing = partial(self._client.list_rows, _table(name), selected_fields=selected)
+        for page in self._pages(listing, min(most, self._config.get("max_page_size") or most)):
+            rows += page.get("rows", ())
+            if len(rows) >= most:
+                break
+        return rows[:most]
+
+    def query_row(self, sql: str, location: str | None) -> Mapping[str, Any]:
+        options = {"location": location, "api_timeout": self._config["timeout"], "retry": None, "job_retry": None}
+        return dict(self._call(lambda: list(self._client.query_and_wait(sql, **options)))[0])
+
+    def display_name(self, resource: str) -> str:
+        """Of a policy tag or a taxonomy, from Data Catalog."""
+        from google.api_core.exceptions import from_http_response
+
+        def get() -> str:
+            url = f"{self._config['catalog_endpoint'].reveal().rstrip('/')}/v1/{quote(resource)}"
+            reply = self._session.get(url, timeout=self._config["timeout"])
+            if not reply.ok:
+                raise from_http_response(reply)  # type: ignore[no-untyped-call]
+            return str(reply.json().get("displayName", ""))
+
+        return self._call(get)
+
+    def _page_size(self, key: str) -> int:
+        return int(self._config.get(key) or self._config.get("max_page_size") or 1000)
+
+    def _pages(self, listing: Callable[..., Any], size: int) -> Iterator[Resource]:
+        """One call a page, so that a retry keeps its place."""
+
+        def fetch(token: str | None) -> Resource:
+            page: Resource = next(listing(page_size=size, page_token=token, **self._options).pages).raw_page
+            return page
+
+        token, seen = None, set()
+        while True:
+            yield (page := self._call(partial(fetch, token)))
+            if not (token := page.get("nextPageToken") or page.get("pageToken")):
+                return
+            if token in seen:
+                raise Permanent("BigQuery gave the same page twice")
+            seen.add(token)
+
+    def _call(self, request: Callable[[], T]) -> T:
+        """Wait out what may pass. Under a rate limit, a request keeps trying as long as others get through."""
+        retries = 0
+        while True:
+            answered = self._answered
+            try:
+                result = self._attempt(request)
+            except Transient as error:
+                if not self._ctx.backoff:
+                    raise
+                if (delay := self._ctx.backoff(retries, None)) is None:
+                    self._given_up += 1
+                    kind = Permanent if self._given_up >= _OUTAGE else Rejected
+                    raise kind(f"{error} (gave up after {retries} retries)") from None
+                self._ctx.log.info("%s; trying again in %.1f s", self._ctx.mask(str(error)), delay)
+                self._ctx.tally.count("retries")
+                self._ctx.sleep(delay)
+                retries = retries + 1 if self._answered == answered else min(retries + 1, 1)
+            else:
+                self._answered, self._given_up = self._answered + 1, 0
+                return result
+
+    def _attempt(self, request: Callable[[], T]) -> T:
+        import requests
+        from google.api_core.exceptions import GoogleAPICallError
+        from google.auth import exceptions
+        from google.auth.transport.requests import Request
+
+        self._ctx.sleep()
+        try:
+            with self._login_lock:  # Or each thread would fetch a token of its own.
+                if not self._credentials.valid:
+                    self._credentials.refresh(Request())  # type: ignore[no-untyped-call]
+                    self._ctx.hide(self._credentials.token or "")
+            return request()
+        except GoogleAPICallError as error:
+            raise _sorted(error) from None
+        except requests.JSONDecodeError:
+            raise Permanent("the reply is not JSON; check endpoint, and any proxy") from None
+        except (requests.RequestException, exceptions.TransportError) as error:
+            kind = Permanent if "CERTIFICATE_VERIFY_FAILED" in str(error) else Transient
+            raise kind(f"cannot reach Google: {error}") from None
+        except exceptions.GoogleAuthError as error:
+            raise (Transient if error.retryable else Permanent)(f"cannot log in to Google: {error.args[0]}") from None
+
+
+def _sorted(error: Any) -> PluginError:
+    """BigQuery answers 403 to a rate limit and a spent quota too, and tells them apart by a reason."""
+    status = int(error.code or 0)
+    reason = next((each.get("reason") for each in error.errors if isinstance(each, dict)), None)
+    said = error.message.partition(": ")[2] if error.message.startswith(("GET ", "POST ")) else error.message
+    message = f"Google answered {status}: {' '.join(said.split())}"
+    if reason in _PASSING_REASONS or status in (408, 429) or status >= 500:
+        return Transient(message)
+    if status == 401 or reason == "quotaExceeded":
+        return Permanent(message)
+    return (Missing if status == 404 else Denied if reason == "accessDenied" else Rejected)(message)
+
+
+def _dataset(project: str, dataset: str) -> "DatasetReference":
+    """The client puts names into the URL as they are, and some come from the SQL of views."""
+    from google.cloud.bigquery import DatasetReference
+
+    return DatasetReference(quote(project, safe=":"), quote(dataset, safe=""))
+
+
+def _table(name: Table) -> "TableReference":
+    from google.cloud.bigquery import TableReference
+
+    return TableReference(_dataset(str(name.database), str(name.schema)), quote(name.name, safe=""))

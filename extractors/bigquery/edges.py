@@ -1,0 +1,73 @@
+"""What a table points at by its keys, and what a view reads."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from meteor_tasks.extractors.bigquery.api import Resource
+from meteor_tasks.extractors.bigquery.properties import fields_of, sql_of
+from meteor_tasks.plugin import Context, Edge, Rejected, table_urn
+from meteor_tasks.plugin.lineage import Query, Table
+
+_MARKED = re.compile(r"/\*\s*@ignoreupstream\s*\*/\s*((?:`[^`]+`|[\w-]+)(?:\.(?:`[^`]+`|[\w*-]+))*)")
+_LEGACY_NAME = re.compile(r"\[(?:([\w.:-]+):)?(\w+\.[\w-]+)(?:[$@][\w-]+)?\]")
+#: No real dataset has a space in its name.
+_IGNORED = "ignored upstream"
+_METADATA = re.compile(r"(^|\.)INFORMATION_SCHEMA(\.|$)|\.__TABLES(_SUMMARY)?__$", re.I)
+
+
+def urn_of(name: Table) -> str:
+    return table_urn("bigquery", "", *name)
+
+
+def references(name: Table, table: Resource) -> list[Edge]:
+    keys: dict[str, list[dict[str, Any]]] = {}
+    for key in table.get("tableConstraints", {}).get("foreignKeys", ()):
+        target, pairs = key["referencedTable"], key["columnReferences"]
+        described = {
+            "name": key.get("name", ""),
+            "columns": [pair["referencingColumn"] for pair in pairs],
+            "target_columns": [pair["referencedColumn"] for pair in pairs],
+        }
+        urn = urn_of(Table(target.get("projectId", name.database), target["datasetId"], target["tableId"]))
+        keys.setdefault(urn, []).append(described)
+    return [Edge("references", urn_of(name), urn, {"foreign_keys": keys[urn]}) for urn in sorted(keys)]
+
+
+def derivations(
+    ctx: Context,
+    name: Table,
+    view: Resource,
+    tables_in: Callable[[str, str], list[str]],
+    columns_of: Callable[[Table], list[str]] | None,
+) -> list[Edge]:
+    """`tables_in` lists a dataset, to expand wildcards. With `columns_of`, edges get column lineage."""
+    urn, sql = urn_of(name), _MARKED.sub(_set_aside, sql_of(view))
+    if is_legacy := "view" in view and view["view"].get("useLegacySql", True):
+        sql = _LEGACY_NAME.sub(lambda match: f"`{'.'.join(filter(None, match.groups()))}`", sql)
+    query = Query(ctx, urn, sql, "bigquery", database=name.database)
+    targets: dict[Table, list[Table]] = {}
+    for read in query.tables:
+        if read.schema in (None, _IGNORED) or _METADATA.search(f"{read.schema}.{read.name}"):
+            continue
+        try:
+            targets[read] = _matching(read, tables_in) if read.name.endswith("*") else [read]
+        except Rejected as error:
+            ctx.warn(f"no lineage was read from {read.schema}.{read.name} to {urn}: {error}", spare=urn)
+    traced: dict[Table, dict[str, Any]] = {}
+    # In legacy SQL a comma is a union, so its columns would be traced wrongly.
+    if columns_of and targets and not is_legacy:
+        known = {read: columns_of(tables[-1]) for read, tables in targets.items() if tables}
+        traced = query.column_lineage(known, [field["name"] for field in fields_of(view)])
+    found = {urn_of(table): traced.get(read, {}) for read, tables in targets.items() for table in tables}
+    return [Edge("derived_from", urn, target, found[target]) for target in sorted(found)]
+
+
+def _set_aside(marked: re.Match[str]) -> str:
+    """Keeps the table's own name, by which the query may refer to its columns."""
+    return f" `{_IGNORED}`.`{marked[1].replace('`', '').rpartition('.')[2]}`"
+
+
+def _matching(wildcard: Table, tables_in: Callable[[str, str], list[str]]) -> list[Table]:
+    names = tables_in(str(wildcard.database), str(wildcard.schema))
+    return [wildcard._replace(name=name) for name in names if name.startswith(wildcard.name[:-1])]

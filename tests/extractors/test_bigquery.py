@@ -1,0 +1,373 @@
+import json
+import threading
+from collections import Counter
+from contextlib import closing
+
+import pytest
+
+from meteor_tasks.extractors.bigquery import BigQuery
+from meteor_tasks.plugin import ConfigError, Permanent
+from meteor_tasks.plugin.lineage import Table
+from meteor_tasks.testing import check_extractor, load, run_extractor
+from tests.extractors.fake_bigquery import TOKEN, error, fake_bigquery, field, private_key, service_account, serving
+from tests.support.servers import free_port, module
+
+PREFIX = "urn:bigquery:shop:table:shop:"
+TAXONOMY = "projects/shop/locations/eu/taxonomies/1"
+TAG = f"{TAXONOMY}/policyTags/2"
+ID, TOTAL = field("id", "INT64", mode="REQUIRED"), field("total", "NUMERIC", description="With tax.")
+EMAIL = field("email", "STRING", policyTags={"names": [TAG]})
+
+
+def view(sql, legacy=False):
+    return {"query": sql, "useLegacySql": legacy}
+
+
+@pytest.fixture
+def fake():
+    module("google.cloud.bigquery")
+    with serving() as fake:
+        fake.display_names = {TAXONOMY: "Privacy", TAG: "Contact"}
+        key = {
+            "name": "buyer",
+            "referencedTable": {"projectId": "shop", "datasetId": "crm", "tableId": "users"},
+            "columnReferences": [{"referencingColumn": "id", "referencedColumn": "id"}],
+        }
+        fake.add(
+            "sales.orders",
+            [ID, TOTAL, field("lines", "RECORD", mode="REPEATED", fields=[EMAIL])],
+            description="Each sale.",
+            labels={"team": "sales"},
+            numRows=str(2**60 + 1),
+            creationTime="1700000000999",
+            lastModifiedTime="1700000060000",
+            timePartitioning={"type": "DAY", "expirationMs": "86400000"},
+            requirePartitionFilter=True,
+            clustering={"fields": ["id"]},
+            tableConstraints={"primaryKey": {"columns": ["id"]}, "foreignKeys": [key]},
+        )
+        fake.add("sales.daily", [ID, TOTAL], view=view("SELECT * EXCEPT (lines) FROM sales.orders"))
+        fake.add("crm.users", [ID, EMAIL], rows=[{"id": "1", "email": "hidden@example.com"}], labels={"tmp": ""})
+        yield fake
+
+
+def collect(fake, **keys):
+    return run_extractor(BigQuery, {**fake.config, **keys})
+
+
+def names(outcome):
+    return [record.entity.urn.removeprefix(PREFIX) for record in outcome.records]
+
+
+def properties(outcome, name):
+    return outcome.by_urn[PREFIX + name].entity.properties
+
+
+def targets(outcome, name):
+    return [edge.target_urn.removeprefix(PREFIX) for edge in outcome.by_urn[PREFIX + name].edges]
+
+
+def paths(fake):
+    return [request.path.removeprefix("/bigquery/v2/projects/shop") for request in fake.requests]
+
+
+def failing(suffix, reply):
+    return lambda request: reply if request.path.endswith(suffix) else None
+
+
+def test_keeps_the_contract(fake):
+    secrets = [fake.config["service_account_base64"], private_key(), private_key().splitlines()[3]]
+    outcome = check_extractor(BigQuery, {**fake.config, "part_size": "2"}, secrets=secrets, whole=fake.config)
+    assert names(outcome) == ["crm.users", "sales.daily", "sales.orders"]
+    assert outcome.ctx.mask(TOKEN) == "***"
+
+
+def test_a_table_has_meteors_properties(fake):
+    record = collect(fake).by_urn[PREFIX + "sales.orders"]
+    nullable = {"is_nullable": True, "mode": "NULLABLE"}
+    email = {"name": "email", "data_type": "STRING", **nullable, "policy_tags": [f"Privacy:Contact:{TAG}"]}
+    assert (record.entity.name, record.entity.description, record.entity.source) == ("orders", "Each sale.", "bigquery")
+    assert record.entity.properties == {
+        "full_qualified_name": "shop:sales.orders",
+        "dataset": "sales",
+        "project": "shop",
+        "type": "TABLE",
+        "partition_data": {
+            "require_partition_filter": True,
+            "partition_field": "_PARTITIONTIME",
+            "time_partition": {"partition_by": "DAY", "partition_expire_seconds": 86400},
+        },
+        "clustering_fields": ["id"],
+        "primary_key": ["id"],
+        "labels": {"team": "sales"},
+        "create_time": "2023-11-14T22:13:20Z",
+        "update_time": "2023-11-14T22:14:20Z",
+        "profile": {"total_rows": 2**60 + 1},
+        "columns": [
+            {"name": "id", "data_type": "INTEGER", "is_nullable": False, "mode": "REQUIRED"},
+            {"name": "total", "data_type": "NUMERIC", **nullable, "description": "With tax."},
+            {"name": "lines", "data_type": "RECORD", "is_nullable": False, "mode": "REPEATED", "columns": [email]},
+        ],
+    }
+    key = {"name": "buyer", "columns": ["id"], "target_columns": ["id"]}
+    assert [(e.type, e.target_urn, e.properties) for e in record.edges] == [
+        ("references", PREFIX + "crm.users", {"foreign_keys": [key]})
+    ]
+
+
+def test_range_partitions_materialized_views_and_unusual_names(fake):
+    fake.add("x.étudiant 01", rangePartitioning={"field": "id", "range": {"start": "0", "end": "9", "interval": "3"}})
+    fake.add("x.m", type="MATERIALIZED_VIEW", materializedView={"query": "SELECT 1 FROM `x.étudiant 01`"})
+    outcome = collect(fake)
+    assert properties(outcome, "x.étudiant 01")["partition_data"]["range_partition"] == {
+        "start": 0,
+        "end": 9,
+        "interval": 3,
+    }
+    assert properties(outcome, "x.m")["sql"].startswith("SELECT 1")
+    assert targets(outcome, "x.m") == ["x.étudiant 01"]
+
+
+def test_by_default_a_table_costs_one_request_and_no_row_is_read(fake):
+    collect(fake)
+    assert Counter(paths(fake)) == {
+        "/token": 2,
+        "/datasets": 1,
+        **{f"/datasets/{path}": 1 for path in ("crm/tables", "sales/tables", "crm/tables/users")},
+        **{f"/datasets/sales/tables/{name}": 1 for name in ("orders", "daily")},
+        **{f"/v1/{name}": 1 for name in (TAXONOMY, TAG)},
+    }
+
+
+def test_tables_are_read_side_by_side(fake):
+    together = threading.Barrier(3, timeout=20)
+    fake.fault = lambda request: None if "/tables/" not in request.path or together.wait() >= 0 else 500
+    assert len(collect(fake).records) == 3 and not together.broken
+
+
+def test_lists_are_read_to_the_end_whatever_the_page_size(fake):
+    fake.largest_page = 2
+    for n in range(25):
+        fake.add(f"d{n % 5}.t{n}")
+    assert len(collect(fake, max_page_size="7", table_page_size="9").records) == 28
+    sizes = {(r.path.rpartition("/")[2], r.query["maxResults"]) for r in fake.requests if "maxResults" in r.query}
+    assert sizes == {("datasets", "7"), ("tables", "9")}
+
+
+def test_the_fake_for_benchmarks_holds_as_many_tables_as_asked():
+    with fake_bigquery(101) as config:
+        assert len(run_extractor(BigQuery, config).records) == 101
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"exclude": {"datasets": "crm"}},
+        {"exclude": {"tables": ["crm.users"]}},
+        {"exclude": {"labels": {"tmp": "", "team": "other"}}},
+        {"include": {"datasets": ["s*"]}},
+    ],
+)
+def test_what_is_excluded_is_not_read_even_for_lineage(fake, keys):
+    fake.add("sales.mail", [ID], view=view("SELECT id FROM crm.users"))
+    assert names(collect(fake, column_lineage="true", **keys)) == ["sales.daily", "sales.mail", "sales.orders"]
+    assert "/datasets/crm/tables/users" not in paths(fake)
+    extractor, ctx = load(BigQuery, {**fake.config, **keys})
+    assert not extractor.covers(ctx, PREFIX + "crm.users")
+    assert extractor.covers(ctx, PREFIX + "sales.gone") is ("labels" not in keys.get("exclude", {}))
+
+
+def test_a_misspelt_include_is_an_error(fake):
+    with pytest.raises(ConfigError, match="nothing matches slaes"):
+        collect(fake, include={"datasets": "slaes"})
+
+
+@pytest.mark.parametrize(
+    ("definition", "expected"),
+    [
+        (view("WITH c AS (SELECT 1 FROM `shop.crm.users`) SELECT 'FROM a.b.c' FROM c -- JOIN d.e.f"), ["crm.users"]),
+        (view("SELECT 1 FROM `other-one.D.T`"), ["urn:bigquery:other-one:table:other-one:D.T"]),
+        (view("SELECT 1 FROM `example.com:p.d.t`"), ["urn:bigquery:example.com:p:table:example.com:p:d.t"]),
+        (view("SELECT 1 FROM `logs.events_*`"), ["logs.events_1", "logs.events_2"]),
+        (view("SELECT users.id FROM /* @ignoreupstream */ `shop.crm.users`, sales.orders"), ["sales.orders"]),
+        (view("SELECT 1 FROM /*@ignoreupstream*/ crm.users a JOIN crm.users b USING (id)"), ["crm.users"]),
+        (view("SELECT 1 FROM crm.INFORMATION_SCHEMA.TABLES, `region-eu`.INFORMATION_SCHEMA.JOBS, crm.__TABLES__"), []),
+        (view("SELECT id FROM [shop:crm.users], [sales.orders]", legacy=True), ["crm.users", "sales.orders"]),
+    ],
+)
+def test_a_view_derives_from_what_its_sql_reads(fake, definition, expected):
+    for name in ("logs.events_1", "logs.events_2", "logs.other"):
+        fake.add(name)
+    fake.add("x.v", view=definition)
+    outcome = collect(fake, include={"tables": ["v", "logs.*"]})
+    assert (targets(outcome, "x.v"), outcome.warnings) == (expected, [])
+
+
+def test_lineage_that_cannot_be_read_is_a_warning(fake):
+    fake.add("x.odd", view=view("SELECT FROM ((("))
+    fake.add("x.wild", view=view("SELECT 1 FROM `far.d.t_*`, crm.users"))
+    outcome = collect(fake)
+    assert (targets(outcome, "x.odd"), targets(outcome, "x.wild")) == ([], ["crm.users"])
+    assert (sorted(outcome.ctx.tally.spared), outcome.errors) == ([PREFIX + "x.odd", PREFIX + "x.wild"], [])
+    assert targets(collect(fake, build_view_lineage="false"), "sales.daily") == []
+
+
+def test_column_lineage_sees_through_stars_and_wildcards(fake):
+    fake.add("logs.day_1", [ID])
+    fake.add("x.v", [ID], view=view("SELECT * FROM `logs.day_*`"))
+    outcome = collect(fake, column_lineage="true")
+    same = [{"name": name, "from": [name]} for name in ("id", "total")]
+    assert outcome.by_urn[PREFIX + "sales.daily"].edges[0].properties == {"columns": same}
+    assert outcome.by_urn[PREFIX + "x.v"].edges[0].properties == {"columns": same[:1]}
+    assert collect(fake).by_urn[PREFIX + "sales.daily"].edges[0].properties == {}
+
+
+def test_a_preview_has_typed_values_and_no_tagged_column(fake):
+    types = {"text": "STRING", "ratio": "FLOAT", "ok": "BOOLEAN", "at": "TIMESTAMP"}
+    columns = [ID, EMAIL, *(field(*pair) for pair in types.items()), field("r", "RECORD", mode="REPEATED", fields=[ID])]
+    row = {"id": "1", "text": "a\0b", "ratio": "NaN", "ok": "true", "at": "1500000", "r": [{"v": {"f": [{"v": "2"}]}}]}
+    fake.add("x.t", columns, rows=[row, {"id": "2", "ratio": "0.5"}, row, row])
+    outcome = collect(fake, max_preview_rows="3", max_page_size="2")
+    first = [1, "anullb", "NaN", True, "1970-01-01T00:00:01.500000Z", [[2]]]
+    assert properties(outcome, "x.t")["preview_fields"] == ["id", *types, "r"]
+    assert properties(outcome, "x.t")["preview_rows"] == [first, [2, None, 0.5, None, None, None], first]
+    assert properties(outcome, "sales.orders")["preview_fields"] == ["id", "total"]
+    assert properties(outcome, "crm.users")["preview_rows"] == [[1]]
+    assert "preview_rows" not in properties(outcome, "sales.daily")
+
+
+def test_a_mixed_preview_says_nothing_of_which_values_share_a_row(fake):
+    for name, shift in (("x.a", 0), ("x.b", 3)):
+        fake.add(name, [ID, TOTAL], rows=[{"id": str(n), "total": str((n + shift) % 9)} for n in range(9)])
+    outcome = collect(fake, max_preview_rows="30", mix_values="true")
+    rows = properties(outcome, "x.a")["preview_rows"]
+    assert rows == properties(outcome, "x.b")["preview_rows"]
+    assert sorted(row[0] for row in rows) == list(range(9))
+
+
+def test_a_profile_is_one_query_a_table_over_the_columns_that_allow_it(fake):
+    sqlglot, queried = module("sqlglot"), []
+    statistics = {"min": "a", "max": "z", "top": None, "avg": float("nan"), "med": 2.5, "unique": 3, "count": 4}
+
+    def run_query(sql):
+        query = sqlglot.parse_one(sql, "bigquery")
+        columns = {tuple(part.name for part in column.parts[1:]) for column in query.find_all(sqlglot.exp.Column)}
+        queried.append((query.find(sqlglot.exp.Table).name, columns))
+        return {name: statistics[name.partition("_")[0]] for name in query.named_selects}
+
+    fake.run_query = run_query
+    others = [field("blob", "BYTES"), field("tags", "STRING", mode="REPEATED"), field("doc", "JSON")]
+    fake.add("x.t", [field("order by", "STRING"), field("r", "RECORD", fields=[ID, EMAIL]), *others])
+    extractor, ctx = load(BigQuery, {**fake.config, "include_column_profile": "true"})
+    extractor.check(ctx)
+    assert queried == []
+    columns = properties(collect(fake, include_column_profile="true"), "x.t")["columns"]
+    assert dict(queried) == {"users": {("id",)}, "t": {("order by",), ("r", "id")}} and len(queried) == 2
+    expected = {"min": "a", "max": "z", "med": 2.5, "unique": 3, "count": 4}
+    assert columns[0]["profile"] == columns[1]["columns"][0]["profile"] == expected
+
+
+@pytest.mark.parametrize("reply", [error(403, "rateLimitExceeded"), error(503, "backendError"), (502, b"<html>")])
+def test_a_passing_failure_is_waited_out_in_place(fake, reply):
+    seen = Counter()
+    fake.fault = lambda request: (
+        seen.update([request.path]) or ("/v" in request.path and seen[request.path] < 3 and reply)
+    )
+    outcome = collect(fake)
+    assert (len(outcome.records), outcome.errors, seen["/bigquery/v2/projects/shop/datasets"]) == (3, [], 3)
+
+
+@pytest.mark.parametrize("reply", [error(403, "accessDenied"), error(500, "internalError")])
+def test_a_table_that_cannot_be_read_is_named_and_the_rest_go_on(fake, reply):
+    fake.fault = failing("/users", reply)
+    outcome = collect(fake)
+    assert names(outcome) == ["sales.daily", "sales.orders"]
+    assert outcome.errors[0].startswith(f"crm.users: Google answered {reply[0]}: It went wrong.")
+
+
+def test_a_throttled_request_keeps_its_retries_while_others_get_through(fake):
+    extractor, ctx = load(BigQuery, fake.config)
+    replies = [error(403, "rateLimitExceeded")] * 10
+    fake.fault = lambda request: request.path.endswith("/users") and replies and replies.pop()
+    with closing(extractor._api(ctx)) as api:
+        ctx.backoff = lambda retries, _: 0 if retries < 3 and api.datasets() else None
+        assert api.table(Table("shop", "crm", "users"))["type"] == "TABLE"
+    assert ctx.tally.counts["retries"] == 10
+
+
+def test_an_outage_ends_the_part(fake):
+    for n in range(100):
+        fake.add(f"x.t{n}")
+    fake.fault = lambda request: "/tables/" in request.path and error(503, "backendError")
+    with pytest.raises(Permanent, match="gave up after 3 retries"):
+        collect(fake)
+    assert len(set(paths(fake))) < 50
+
+
+def test_a_closed_dataset_is_a_warning_unless_the_recipe_names_it(fake):
+    fake.fault = failing("/crm/tables", error(403, "accessDenied"))
+    outcome = collect(fake)
+    assert (len(outcome.records), outcome.errors, outcome.ctx.tally.spared) == (2, [], [PREFIX + "crm."])
+    assert paths(fake).count("/datasets/crm/tables") == 1
+    assert collect(fake, include={"datasets": "crm"}).errors[0].startswith("dataset crm: Google answered 403")
+
+
+@pytest.mark.parametrize(("suffix", "spared"), [("/users", "crm.users"), ("/crm/tables", "crm.")])
+def test_what_was_dropped_during_the_run_is_a_warning(fake, suffix, spared):
+    fake.fault = failing(suffix, error(404, "notFound"))
+    outcome = collect(fake)
+    assert (outcome.errors, outcome.ctx.tally.spared) == ([], [PREFIX + spared])
+
+
+def test_an_unreachable_location_fails_the_run(fake):
+    fake.unreachable = ["europe-west5"]
+    assert collect(fake).errors == ["the datasets in europe-west5: BigQuery could not reach that location"]
+
+
+def test_a_tag_whose_name_cannot_be_read_stays_on_its_column(fake):
+    fake.fault = failing(TAXONOMY, (403, {"error": {"code": 403, "message": "No.", "status": "PERMISSION_DENIED"}}))
+    for outcome, errors in ((collect(fake), 1), (collect(fake, policy_tag_names="false"), 0)):
+        assert (properties(outcome, "crm.users")["columns"][1]["policy_tags"], len(outcome.errors)) == ([TAG], errors)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "reply", "message"),
+    [
+        ("/token", (400, {"error": "invalid_grant", "error_description": "Bad key."}), "cannot log in .*Bad key"),
+        ("/datasets", error(404, "notFound"), "cannot list the datasets of shop"),
+        ("/datasets", (200, b"<html>"), "not JSON"),
+        ("/users", error(403, "quotaExceeded"), "answered 403"),
+    ],
+)
+def test_what_a_retry_cannot_mend_is_tried_once(fake, suffix, reply, message):
+    fake.fault = failing(suffix, reply)
+    with pytest.raises(Permanent, match=message):
+        collect(fake)
+    assert sum(path.endswith(suffix) for path in paths(fake)) == 1
+
+
+def test_an_endpoint_that_is_down_is_retried(fake):
+    with pytest.raises(Permanent, match=r"Connection refused.*gave up after 3 retries"):
+        collect(fake, endpoint=f"http://127.0.0.1:{free_port()}")
+
+
+def test_default_credentials_are_not_sent_in_clear(fake, tmp_path, monkeypatch):
+    (tmp_path / "key.json").write_text(json.dumps(service_account(fake.config["endpoint"] + "/token")))
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "key.json"))
+    with pytest.raises(Permanent, match="401"):
+        collect(fake, service_account_base64="")
+    assert {request.headers["Authorization"] for request in fake.requests} == {None}
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [
+        ({"collect_table_usage": "false", "usage_period_in_day": "7", "max_preview_rows": "-1"}, None),
+        ({"collect_table_usage": "true"}, "collect_table_usage"),
+        ({"table_pattern": "sales.fact_"}, "table_pattern"),
+        ({"project_id": "shop/datasets"}, "project_id"),
+        ({"column_lineage": "true", "build_view_lineage": "false"}, "column_lineage"),
+    ],
+)
+def test_lint_refuses_what_cannot_be_honoured(keys, problem):
+    assert list(BigQuery.Config().validate({"project_id": "shop", **keys})) == ([problem] if problem else [])
