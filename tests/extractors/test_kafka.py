@@ -12,6 +12,7 @@ from tests.support.kafka import (
     DESCRIBE_CONFIGS,
     DESCRIBE_GROUPS,
     LIST_GROUPS,
+    METADATA,
     PASSWORD,
     USER,
     Reader,
@@ -61,7 +62,9 @@ def described_group(state="Stable", error=0, members=()):
 
     def member(name, topic):
         assignment = int16(0) + array([string(topic) + array([int32(0)])]) + blob(b"")
-        return string(name) + string(f"{name}-client") + string("/10.0.0.1") + blob(b"") + blob(assignment)
+        return (
+            string(name) + string(f"{name}-client") + string("/10.0.0.1") + blob(b"") + blob(assignment * bool(topic))
+        )
 
     group = int16(error) + b"".join(map(string, ["billing", state, "consumer", "range"]))
     reply = int32(0) + array([group + array([member(*each) for each in members])])
@@ -101,6 +104,22 @@ def test_a_topic_has_meteors_properties(broker):
         "min_insync_replicas": "1",
     }
     assert [key for key, _ in broker.requests].count(DESCRIBE_CONFIGS) == 1
+
+
+def test_a_topic_whose_replicas_are_offline_is_still_described(broker):
+    host, port = broker.address.split(":")
+    brokers = array([int32(111) + string(host) + int32(int(port)) + int16(-1)])
+    leader_not_available = int16(5) + int32(0) + int32(-1) + array([int32(7), int32(8)]) + array([])
+    topics = array([int16(0) + string("orders") + b"\0" + array([leader_not_available])])
+    broker.answers[METADATA] = lambda _: int32(0) + brokers + string("tansu_cluster") + int32(111) + topics
+    properties = collect(broker, extract="topics").by_urn[ORDERS].entity.properties
+    assert (properties["number_of_partitions"], properties["replication_factor"]) == (1, 2)
+
+
+def test_a_member_that_has_no_assignment_yet_is_counted(broker):
+    broker.answers[DESCRIBE_GROUPS] = described_group("CompletingRebalance", members=[("a", "")])
+    properties = collect(broker).by_urn[BILLING].entity.properties
+    assert (properties["state"], properties["num_members"]) == ("CompletingRebalance", 1)
 
 
 def test_configs_are_the_topics_own_and_never_sensitive(broker):

@@ -23,7 +23,7 @@ SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 17, 18, 36
 USER, PASSWORD, TOKEN = "reader", "p@ss/w:rd#1%", "header.claims-of-the-pod.signature"
 
 # The requests that the proxy may answer are held to versions with the older, simpler encoding.
-_NEWEST = {PRODUCE: 7, DESCRIBE_GROUPS: 2, LIST_GROUPS: 2, DESCRIBE_CONFIGS: 1, SASL_AUTHENTICATE: 1}
+_NEWEST = {PRODUCE: 7, METADATA: 4, DESCRIBE_GROUPS: 2, LIST_GROUPS: 2, DESCRIBE_CONFIGS: 1, SASL_AUTHENTICATE: 1}
 
 
 def int16(number):
@@ -108,7 +108,7 @@ class Relay(socketserver.BaseRequestHandler):
                     else:
                         return
                     if key == METADATA:  # As with `auto.create.topics.enable=false`.
-                        frame = frame[:-3] + b"\0" + frame[-2:]
+                        frame = frame[:-1] + b"\0"
                     if body is None:
                         broker.sendall(blob(frame))
                         body = _receive(broker)[4:]
