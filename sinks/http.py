@@ -1,10 +1,29 @@
+import hashlib
 import re
-from typing import Any
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
+import orjson
 from marshmallow import ValidationError, fields, validate
 
-from meteor_tasks.plugin import Batch, Context, Entity, HttpConfig, Record, SecretUrl, StreamingSink, Url
+from meteor_tasks.plugin import (
+    Batch,
+    ConfigError,
+    Context,
+    Entity,
+    HttpConfig,
+    Record,
+    Rejected,
+    SecretUrl,
+    StreamingSink,
+    Transient,
+    Url,
+)
+from meteor_tasks.plugin.script_config import ScriptConfig, TengoSource
+
+if TYPE_CHECKING:
+    from meteor_tasks.plugin.sandbox import Sandbox
 
 _SLOT = re.compile(r"\{\{-?\s*\.(Urn|Type|Name|Source|Description)\s*-?\}\}")
 
@@ -19,6 +38,10 @@ def _check_slots(url: SecretUrl) -> None:
         )
 
 
+class _Script(ScriptConfig):
+    source = TengoSource(("entity", "sink", "exit"), ("edges",), example="sink({id: entity.urn, name: entity.name})")
+
+
 class Http(StreamingSink):
     """Sends each record to an HTTP endpoint, as Record JSON.
 
@@ -30,6 +53,17 @@ class Http(StreamingSink):
 
     With `removals: true`, an entity that is gone is sent as
     `{"entity": {"urn", "type", "name", "source"}, "removed": true}`.
+
+    With a `script`, nothing is sent unless the script asks. It runs once for each record, reads `entity` and
+    `edges`, and calls `sink(map)` for each body to send. `removals` then needs a `removal_script`, which does the
+    same for each entity that is gone. An error in a script refuses that one record. See `docs/scripts.md`.
+
+    ### From Meteor
+
+    - `method` is optional, any 2xx is success unless `success_code` is given, and `Content-Type` is sent.
+    - Values in the URL are escaped, and a header is not split on commas.
+    - Four records are in flight at a time. Set `concurrency: 1` to keep their order within a batch.
+    - A script can read `edges`, and has no limit of 5,000 allocations or 500 constants.
     """
 
     tags = ("http",)
@@ -56,6 +90,8 @@ class Http(StreamingSink):
             validate=validate.Range(1, 100),
             metadata={"doc": "Requests at a time for one batch.", "tuning": True},
         )
+        script = fields.Nested(_Script, metadata={"doc": "Decides what is sent for each record."})
+        removal_script = fields.Nested(_Script, metadata={"doc": "Decides what is sent for an entity that is gone."})
 
     def open(self, ctx: Context) -> None:
         self._client = ctx.http(self.config, headers={"Content-Type": "application/json"})
@@ -69,13 +105,65 @@ class Http(StreamingSink):
             client.probe(self.config["url"])
 
     def write(self, ctx: Context, batch: Batch) -> None:
-        batch.each(lambda record: self._send(record.entity, data=record.to_json()), self.config["concurrency"])
+        if "script" in self.config:
+            self._follow(ctx, batch, "script")
+        else:
+            batch.each(lambda record: self._send(record.entity, data=record.to_json()), self.config["concurrency"])
+
+    def removal_problem(self) -> str | None:
+        # Its `script` would take what is left of a removed entity for a record, and overwrite the real one with it.
+        if "script" in self.config and "removal_script" not in self.config:
+            return "it has a script, and no removal_script to say what to send for an entity that is gone"
+        return None
 
     def remove(self, ctx: Context, batch: Batch) -> None:
         def send(record: Record) -> None:
             self._send(record.entity, json={"entity": record.entity.to_dict(), "removed": True})
 
-        batch.each(send, self.config["concurrency"])
+        if problem := self.removal_problem():
+            raise ConfigError(f"this sink cannot remove records: {problem}")
+        if "removal_script" in self.config:
+            self._follow(ctx, batch, "removal_script")
+        else:
+            batch.each(send, self.config["concurrency"])
+
+    def _follow(self, ctx: Context, batch: Batch, key: str) -> None:
+        from meteor_tasks.plugin.sandbox import Sandbox
+
+        with closing(Sandbox(ctx, self.config)) as sandbox:
+            batch.each(lambda record: self._run_script(sandbox, key, record), self.config["concurrency"])
+
+    def _run_script(self, sandbox: "Sandbox", key: str, record: Record) -> None:
+        """A retry runs the script again, but does not send again the bodies that got through."""
+        from meteor_tasks import tengo
+        from meteor_tasks.plugin.sandbox import EXIT, allow_for, asking
+
+        program, entity, memo_key = self.config[key]["source"], record.entity, f"{key} {record.entity.urn}"
+        earlier: list[str] = sandbox.ctx.memo.get(memo_key, [])
+        sent: list[str] = []
+
+        def sink(body: tengo.Value) -> None:
+            if not tengo.is_map(body):
+                raise tengo.ScriptError(f"sink takes a map, not {tengo.type_name(body)}")
+            data = orjson.dumps(tengo.from_script(body, times=True))
+            requests.add(digest := hashlib.blake2b(data, digest_size=8).hexdigest())
+            if earlier[len(sent) : len(sent) + 1] != [digest]:
+                with asking():
+                    self._send(entity, data=data)
+            sent.append(digest)
+            allow_for(1, 0)
+
+        try:
+            with sandbox.running(self.config[key], key, failure=Rejected) as requests:
+                edges = [edge.to_dict(entity.source) for edge in record.edges] if program.uses("edges") else []
+                given = tengo.to_script(entity.to_dict(), program.reach("entity"))
+                program.run(
+                    {"entity": given, "edges": tengo.to_script(edges), "sink": tengo.native(sink), "exit": EXIT}
+                )
+        except Transient:
+            if len(sent) > len(earlier):
+                sandbox.ctx.remember(**{memo_key: sent})
+            raise
 
     def _send(self, entity: Entity, **body: Any) -> None:
         url = _SLOT.sub(lambda slot: _escaped(getattr(entity, slot[1].lower())), self.config["url"].reveal())

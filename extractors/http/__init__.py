@@ -1,0 +1,79 @@
+from collections.abc import Iterator
+
+from marshmallow import fields, validate
+
+from meteor_tasks.extractors.http.request import Request
+from meteor_tasks.plugin import Context, Extractor, HttpConfig, Part, Record
+from meteor_tasks.plugin.script_config import ScriptConfig, TengoSource
+
+_GLOBALS = ("recipe_scope", "request", "response", "new_entity", "emit", "execute_request", "exit")
+_EXAMPLE = """\
+for item in response.body {
+  emit({urn: "urn:example:" + recipe_scope + ":user:" + item.id, type: "user", name: item.name})
+}
+"""
+
+
+class _Script(ScriptConfig):
+    source = TengoSource(_GLOBALS, example=_EXAMPLE)
+
+
+class Http(Extractor):
+    """Entities and edges that a Tengo script makes from any JSON API.
+
+    `before_script` runs first, and may edit `request`, for instance to add a token that it fetched. Then the request
+    is sent, and `script` turns `response` into records with `emit`. Both scripts can make further requests with
+    `execute_request`. URNs, types and `source` are whatever the script sets. `docs/scripts.md` describes the globals,
+    the modules and the limits.
+
+    5xx, 408, 429 and connection errors are retried, honouring `Retry-After`. Records stream to the sinks while the
+    script runs. The source is one part, read by one worker.
+
+    ### From Meteor
+
+    - The `edges` key of an emitted map holds edges, and is no longer a property.
+    - An entity without a URN or a name is not emitted, and fails the run.
+    - A request that fails still gives the script an error value. Unless the server refused that one request, as
+      with 400 or 404, it also fails the run, since records may be missing. To handle a status in the script, list it
+      in `success_codes`.
+    - An empty body is `undefined`, and a time in an entity's properties becomes RFC 3339 text.
+    - `content_type` and `accept` are optional, and `method` may be any HTTP method.
+    - `max_allocs` and `max_const_objects` have no default, and count fewer things.
+    - A request that `before_script` edits is checked again.
+    """
+
+    tags = ("http", "script", "tengo")
+    tested_against = "a real HTTP server on loopback"
+    entities = {"*": "whatever the script sets"}
+    edges = {"*": "whatever the script sets"}
+
+    class Config(HttpConfig):
+        request = fields.Nested(Request, required=True, metadata={"doc": "The main request."})
+        success_codes = fields.List(
+            fields.Integer(validate=validate.Range(200, 599)),
+            load_default=lambda: [200],
+            validate=validate.Length(min=1),
+            metadata={"doc": "The statuses whose replies a script gets."},
+        )
+        concurrency = fields.Integer(
+            load_default=5,
+            validate=validate.Range(1, 100),
+            metadata={"doc": "Requests at a time for one call of `execute_request`.", "tuning": True},
+        )
+        max_requests = fields.Integer(
+            load_default=100_000,
+            validate=validate.Range(min=1),
+            metadata={"doc": "Requests after which a script is taken to be in an endless loop.", "tuning": True},
+        )
+        script = fields.Nested(_Script, required=True, metadata={"doc": "Turns the response into records."})
+        before_script = fields.Nested(_Script, metadata={"doc": "Runs before the main request, and may edit it."})
+
+        class Meta:
+            # Each request has its own.
+            exclude = ("headers", "timeout")
+
+    def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
+        from meteor_tasks.extractors.http.session import Session
+        from meteor_tasks.extractors.http.stream import streamed
+
+        return streamed(ctx, lambda own, emit: Session(own, self.config, emit).run())

@@ -1,0 +1,54 @@
+"""Turns a function that pushes records into an iterator that is pulled."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from queue import Empty, Queue
+
+from meteor_tasks.plugin import Context, Record
+
+#: How far the producer may run ahead of the reader.
+_AHEAD = 256
+_POLL_SECONDS = 0.1
+
+
+def streamed(ctx: Context, produce: Callable[[Context, Callable[[Record], None]], None]) -> Iterator[Record]:
+    """`produce` runs on a thread, with a context of its own that is stopped when the reader leaves."""
+    own = replace(ctx, stopping=threading.Event())
+    queue: Queue[Record | BaseException | None] = Queue(_AHEAD)
+
+    def emit(record: Record) -> None:
+        own.sleep()
+        queue.put(record)
+
+    def work() -> None:
+        try:
+            produce(own, emit)
+        except BaseException as error:
+            queue.put(error)
+        else:
+            queue.put(None)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(work,), name="script", daemon=True)
+    thread.start()
+    try:
+        while (item := _next(ctx, queue)) is not None:
+            if isinstance(item, BaseException):
+                raise item
+            yield item
+    finally:
+        own.stopping.set()
+        # With room in the queue, the producer gets as far as seeing that it is stopped.
+        with suppress(Empty):
+            while True:
+                queue.get_nowait()
+        thread.join()
+
+
+def _next(ctx: Context, queue: "Queue[Record | BaseException | None]") -> Record | BaseException | None:
+    while True:
+        ctx.sleep()
+        with suppress(Empty):
+            return queue.get(timeout=_POLL_SECONDS)
