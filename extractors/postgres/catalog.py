@@ -5,6 +5,7 @@ A part's queries reach each catalog through an index, so that a part costs the s
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 from meteor_tasks.extractors.postgres.server import Rows, Session, Vanished
@@ -27,7 +28,7 @@ SELECT c.oid, n.nspname, c.relname, c.relkind FROM {_TABLES} WHERE {{where}} ORD
 
 _FACTS = """
 SELECT c.oid, pg_get_userbyid(c.relowner), coalesce(c.relacl, acldefault('r', c.relowner))::text,
-    CASE WHEN c.relkind = 'p' THEN pg_get_partkeydef(c.oid) END
+    CASE WHEN c.relkind = 'p' THEN pg_get_partkeydef(c.oid) ELSE '' END
 FROM pg_class c WHERE c.oid = ANY({oids})"""
 
 _PARENTS = """
@@ -81,7 +82,8 @@ _INDEXES = """
 SELECT i.indrelid, c.relname, i.indisprimary, i.indisunique, i.indkey::text, i.indnkeyatts,
     CASE WHEN i.indexprs IS NOT NULL THEN
         ARRAY(SELECT pg_get_indexdef(i.indexrelid, k, true) FROM generate_series(1, i.indnkeyatts) k) END,
-    pg_get_expr(i.indpred, i.indrelid, true)
+    CASE WHEN i.indexprs IS NOT NULL AND pg_get_indexdef(i.indexrelid) IS NULL THEN NULL
+         WHEN i.indpred IS NULL THEN '' ELSE pg_get_expr(i.indpred, i.indrelid, true) END
 FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
 WHERE i.indrelid = ANY({oids}) ORDER BY c.relname"""
 
@@ -102,7 +104,7 @@ ORDER BY k.conname"""
 
 # The cast keeps the planner off the index that would find every dependency on any table.
 _READS = f"""
-SELECT r.ev_class, n.nspname, shown.relname,
+SELECT r.ev_class, (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), c.relname, n.nspname, shown.relname,
     CASE WHEN {{trace}} THEN ARRAY(SELECT attname::text FROM pg_attribute
                                    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) END
 FROM pg_rewrite r,
@@ -176,8 +178,14 @@ class Details:
         self._facts, self._parents, self._columns, self._expressions, self._comments, *rest = map(_grouped, results)
         self._column_acls, self._indexes, self._foreign_keys, self._reads, *printed = rest
         self._sql = {oid: rows[0][1] for chunk in printed for oid, rows in chunk.items()}
-        if None in self._sql.values():
-            raise Vanished("a view is gone")
+        # The functions that print SQL look past the snapshot, and give null or ??? for what has been dropped since.
+        rows = [
+            row
+            for groups in (self._facts, self._expressions, self._indexes, *printed)
+            for row in chain(*groups.values())
+        ]
+        if any(row[-1] is None for row in rows) or any(facts[1] == "???" for facts in self._types.values()):
+            raise Vanished("something that it printed is gone")
 
     def tables(self, urn: Callable[[TableName], str]) -> Iterator[Table]:
         for oid, name, kind in self._relations:
@@ -197,7 +205,9 @@ class Details:
                 ForeignKey(key, [columns[n]["name"] for n in numbers], TableName(name.database, schema, target), theirs)
                 for _, key, numbers, schema, target, theirs in self._foreign_keys[oid]
             ]
-            table.read_columns = {TableName(name.database, *row[1:3]): row[3] or [] for row in self._reads[oid]}
+            for row in self._reads[oid]:
+                read = TableName(name.database, *row[1:3])
+                table.reported_as[read], table.read_columns[read] = TableName(name.database, *row[3:5]), row[5] or []
             table.reads = list(table.read_columns)
             _, owner, acl, partition_key = self._facts[oid][0]
             table.extra = {"owner": owner, "grants": self._grants_of(acl), "partition_key": partition_key}

@@ -2,15 +2,15 @@
 
 import math
 import os
-import random
 import re
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from meteor_tasks.plugin import ConfigError, Context, Permanent, PluginError, Transient
+from meteor_tasks.plugin.files import decode
+from meteor_tasks.plugin.tables import Full, connect_when_free
 
 if TYPE_CHECKING:
     import psycopg
@@ -72,13 +72,17 @@ class Session:
         self.database = database
         self._connection = connection
         settings = _SETTINGS | {"lock_timeout": f"{math.ceil(lock_timeout * 1000)}ms"}
+        # Such a database holds whatever bytes it was given, and the server would refuse to pass them as UTF-8.
+        self._is_raw = connection.info.parameter_status("server_encoding") == "SQL_ASCII"
+        if self._is_raw:
+            settings["client_encoding"] = "SQL_ASCII"
         self._pending = ["BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"]
         self._pending += [f"SET LOCAL {name} = '{value}'" for name, value in settings.items()]
 
     def literal(self, text: str) -> str:
-        from psycopg import sql
+        from psycopg.pq import Escaping
 
-        return sql.Literal(text).as_string(self._connection)
+        return Escaping(self._connection.pgconn).escape_literal(text.encode()).decode()
 
     def ask(self, *statements: str, last: bool = False) -> list[Rows]:
         """The rows of those statements that are queries, in one round trip. `last` also ends the transaction."""
@@ -87,19 +91,33 @@ class Session:
         cursor = self._connection.execute(script.encode())
         results: list[Rows] = []
         while True:
-            if cursor.description is not None:
-                results.append(_rows(cursor.pgresult))
+            if cursor.pgresult and cursor.pgresult.nfields:
+                results.append(_rows(cursor.pgresult, self._is_raw))
             if not cursor.nextset():
                 return results
 
 
-def _rows(result: Any, step: int = 1000) -> Rows:
+def _rows(result: Any, is_raw: bool, step: int = 1000) -> Rows:
     from psycopg.adapt import Transformer
 
-    decoder = Transformer()
+    decoder = Transformer(_raw_text_adapters() if is_raw else None)
     decoder.set_pgresult(result)
     for start in range(0, result.ntuples, step):
         yield from decoder.load_rows(start, min(start + step, result.ntuples), tuple)
+
+
+def _raw_text_adapters() -> "psycopg.adapt.AdaptersMap":
+    from psycopg import adapt, adapters
+
+    class RawText(adapt.Loader):
+        def load(self, data: Any) -> str:
+            text = bytes(data)
+            return text.decode() if text.isascii() else decode(text, "a name or comment in a SQL_ASCII database")
+
+    ours = adapt.AdaptersMap(adapters)
+    for name in ("text", "name"):
+        ours.register_loader(name, RawText)
+    return ours
 
 
 class Server:
@@ -127,14 +145,18 @@ class Server:
     def _options(self) -> dict[str, Any]:
         import psycopg
 
+        url = self._config["connection_url"].reveal()
+        # libpq would take the rest of such a password for the host or the database, and print it.
+        if re.search(r"://[^/]*/[^?]*@|@[^/?]*@", url):
+            raise ConfigError("connection_url is not valid: percent-encode any @ or / in the user and the password")
         try:
-            given = psycopg.conninfo.conninfo_to_dict(self._config["connection_url"].reveal())
+            given = psycopg.conninfo.conninfo_to_dict(url)
         except (psycopg.ProgrammingError, UnicodeError) as error:
             # libpq's message quotes a piece of the URL, which may be a piece of the password.
             problem = str(error).partition(":")[0].partition('"')[0].strip()
             raise ConfigError(f"connection_url is not valid: {problem}") from None
-        if "@" in str(given.get("host", ""))[1:] or not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
-            raise ConfigError("connection_url has no valid host and port; percent-encode any @ / ? in the password")
+        if not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+            raise ConfigError("connection_url has no valid port; percent-encode any / in the password")
         if "password" in self._config:
             given["password"] = self._config["password"].reveal()
         timeout = math.ceil(self._config["connect_timeout"])
@@ -167,17 +189,14 @@ class Server:
         import psycopg
 
         options: dict[str, Any] = self._options | ({"dbname": database} if database else {})
-        deadline = time.monotonic() + self._config["connect_timeout"]
-        pause = 0.05
-        while True:
+
+        def connect() -> "psycopg.Connection[Any]":
             try:
                 return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
             except psycopg.Error as error:
-                # Our other parts hold a connection only briefly, so a full server soon has room.
-                if not _FULL.search(str(error)) or time.monotonic() > deadline:
-                    raise _connection_error(error) from error
-            ctx.sleep(random.uniform(pause / 2, pause))
-            pause = min(pause * 2, 1)
+                raise _connection_error(error) from error
+
+        return connect_when_free(ctx, connect, self._config["connect_timeout"])
 
 
 def _connection_error(error: Exception) -> PluginError:
@@ -185,7 +204,7 @@ def _connection_error(error: Exception) -> PluginError:
     if _BAD_LOGIN.search(text):
         return Permanent(text)
     if _FULL.search(text):
-        return Transient(f"{text}; a lower source.concurrency needs fewer connections")
+        return Full(text)
     if _NO_ENTRY.search(text):
         return NoEntry(text)
     return Transient(text) if _PASSING.search(text) else Permanent(text)

@@ -1,9 +1,11 @@
 """The one model of a SQL table, and the base that leaves an extractor little more than its queries."""
 
+import random
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, NotRequired, TypedDict
+from typing import Any, ClassVar, NamedTuple, NotRequired, TypedDict, TypeVar
 
 from marshmallow import fields, validate
 
@@ -11,10 +13,13 @@ from meteor_tasks.plugin import lineage
 from meteor_tasks.plugin.base import Extractor, Part
 from meteor_tasks.plugin.config import Config
 from meteor_tasks.plugin.context import Context
+from meteor_tasks.plugin.errors import Transient
 from meteor_tasks.plugin.fields import Duration
 from meteor_tasks.plugin.naming import dotted, split_table_urn, table_urn
 from meteor_tasks.plugin.record import Edge, Record
 from meteor_tasks.plugin.selection import Selection
+
+T = TypeVar("T")
 
 
 class TableName(NamedTuple):
@@ -69,7 +74,7 @@ class ForeignKey(NamedTuple):
 @dataclass(slots=True)
 class Table:
     name: TableName
-    #: `table`, `view`, `materialized_view` or `foreign_table`.
+    #: Such as `table`, `view`, `materialized_view` or `foreign_table`.
     kind: str = "table"
     description: str = ""
     columns: list[Column] = field(default_factory=list)
@@ -82,6 +87,8 @@ class Table:
     reads: list[TableName] | None = None
     #: For `column_lineage`: all the columns, in order, of what it reads. Needed where `sql` has `*` or bare names.
     read_columns: dict[TableName, list[str]] = field(default_factory=dict)
+    #: Where an edge should go instead of to what is read, as to a partition's parent.
+    reported_as: dict[TableName, TableName] = field(default_factory=dict)
     #: `sql`, once `TablesExtractor.parse` has read it.
     query: lineage.Query | None = None
     #: Properties that only this service has. Empty ones are left out.
@@ -104,6 +111,32 @@ class Span:
         """For extractors that list their tables in Python's order of `TableName`."""
         return (self.start is None or self.start <= name) and (self.stop is None or name < self.stop)
 
+    def touches(self, *path: str) -> bool:
+        """Whether a database, or a database's schema, may have a table that the span `holds`."""
+        depth = len(path)
+        return (self.start is None or self.start[:depth] <= path) and (self.stop is None or path <= self.stop[:depth])
+
+
+class Full(Transient):
+    """The server has no connection to spare."""
+
+
+def connect_when_free(ctx: Context, connect: Callable[[], T], seconds: float) -> T:
+    """Call `connect` until it stops raising `Full`.
+
+    Our other parts hold a connection only briefly, so a short wait here saves the retries of the part.
+    """
+    deadline = time.monotonic() + seconds
+    pause = 0.05
+    while True:
+        try:
+            return connect()
+        except Full as error:
+            if time.monotonic() > deadline:
+                raise Transient(f"{error}; a lower source.concurrency needs fewer connections") from error
+        ctx.sleep(random.uniform(pause / 2, pause))
+        pause = min(pause * 2, 1)
+
 
 class TablesConfig(Config):
     """Subclasses add their address, and `include` and `exclude` made by `selection_field`."""
@@ -123,7 +156,7 @@ class TablesExtractor(Extractor, ABC):
     """Cuts a catalog into parts and makes its records. A subclass lists names, and reads a span of tables."""
 
     #: The keys of `include` and `exclude`, outermost first: one for each level that its names have.
-    levels: ClassVar[tuple[str, ...]] = ("databases", "schemas", "tables")
+    levels: tuple[str, ...] = ("databases", "schemas", "tables")
     #: Whether one connection sees every database, so that many small ones can share a part.
     parts_cross_databases: ClassVar[bool] = False
     #: sqlglot's name for the SQL of its views.
@@ -224,10 +257,16 @@ class TablesExtractor(Extractor, ABC):
         if reads and table.sql and self.config["column_lineage"]:
             known = {to_query(name): table.read_columns.get(name, []) for name in reads}
             traced = self.parse(ctx, table).column_lineage(known, [column["name"] for column in table.columns])
-        return [
-            Edge("derived_from", urn, self.urn(ctx, name), traced.get(to_query(name), {}))
-            for name in sorted(set(reads))
-        ]
+        sources: dict[TableName, dict[str, list[str]]] = {}
+        for name in sorted(set(reads)):
+            columns = sources.setdefault(table.reported_as.get(name, name), {})
+            for column in traced.get(to_query(name), {}).get("columns", ()):
+                columns[column["name"]] = list(dict.fromkeys(columns.get(column["name"], []) + column["from"]))
+        edges = []
+        for name, columns in sorted(sources.items()):
+            listed = [{"name": column, "from": origins} for column, origins in columns.items()]
+            edges.append(Edge("derived_from", urn, self.urn(ctx, name), {"columns": listed} if listed else {}))
+        return edges
 
 
 def to_query(name: TableName) -> lineage.Table:
