@@ -1,0 +1,159 @@
+"""Connections through SQLAlchemy, and what their errors mean for the run."""
+
+import math
+import re
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from marshmallow import ValidationError
+
+from meteor_tasks.plugin import ConfigError, Context, LocalPath, Permanent, PluginError, SecretUrl, Transient, Url
+from meteor_tasks.plugin.tables import Full, connect_when_free
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL, Connection, Engine
+
+# Meteor's name for a dialect, where SQLAlchemy has another.
+_SERVICES = {"postgresql": "postgres", "sqlserver": "mssql"}
+# What a scheme without a driver means: the drivers of our own extras.
+_SCHEMES = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mariadb+pymysql",
+    "sqlserver": "mssql",
+}
+_TIMEOUT_ARGUMENTS = {
+    **dict.fromkeys(("psycopg", "psycopg2", "pymysql", "mysqldb"), "connect_timeout"),
+    **dict.fromkeys(("pysqlite", "pyodbc"), "timeout"),
+    "pymssql": "login_timeout",
+    "oracledb": "tcp_connect_timeout",
+}
+
+# Drivers share no error codes, so these go by the text. Any other failure is for good.
+_BAD_LOGIN = re.compile(r"authentication failed|access denied|login failed|logon denied|certificate.verify", re.I)
+_FULL = re.compile(r"too many (connections|clients)|slots are reserved|max_user_connections", re.I)
+_PASSING = re.compile(
+    r"connection (refused|reset)|timeout expired|timed out|unreachable|no route to host|(can't|cannot) connect to"
+    r"|lost connection|closed the connection|database system is|database is locked|deadlock|lock (wait )?timeout",
+    re.I,
+)
+
+
+class DatabaseUrl(SecretUrl):
+    """A SQLAlchemy URL, understood as far as it can be without SQLAlchemy."""
+
+    def __init__(self, text: str) -> None:
+        match = re.fullmatch(r"(\w+)(?:\+\w+)?://(.*)", text, re.S)
+        if not match:
+            raise ValidationError("must be a SQLAlchemy URL, such as sqlite:///shop.db or mssql+pymssql://host/shop")
+        self.service = _SERVICES.get(match[1].lower(), match[1].lower())
+        #: The database, where it is a file.
+        self.file: Path | None = None
+        path, mark, query = match[2].removeprefix("/").partition("?")
+        if self.service in ("sqlite", "duckdb") and not path.startswith(("md:", "motherduck:")):
+            if not match[2].startswith("/") or path in ("", ":memory:") or path.startswith("file:"):
+                raise ValidationError(f"must name a file: {self.service}:///relative.db or :////absolute.db")
+            self.file = LocalPath().deserialize(path)
+            text = f"{text[: match.start(2)]}/{self.file}{mark}{query}"
+        super().__init__(text)
+
+    def hidden(self) -> Iterator[str]:
+        yield from super().hidden()
+        # An ODBC string is one option of the URL, and a driver may echo only the password in it.
+        for value in list(super().hidden()):
+            yield from (braced or bare for braced, bare in re.findall(r"(?i)\bpwd=(?:\{(.*?)\}|([^;]*))", value))
+
+
+class DatabaseUrlField(Url):
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> DatabaseUrl:
+        return DatabaseUrl(super()._deserialize(value, *args, **kwargs).reveal())
+
+
+class Server:
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self._config = config
+        self._address: DatabaseUrl = config["connection_url"]
+        self._engine: Engine | None = None
+
+    @contextmanager
+    def connection(self, ctx: Context) -> Iterator["Connection"]:
+        # The engine pools nothing. It is kept for what it learns of the server, and for its compiled queries.
+        engine = self._engine = self._engine or self._new_engine()
+
+        def connect() -> "Connection":
+            with sorted_errors():
+                return engine.connect()
+
+        with sorted_errors(), connect_when_free(ctx, connect, self._config["connect_timeout"]) as connection:
+            yield connection
+
+    def _new_engine(self) -> "Engine":
+        from sqlalchemy import NullPool, create_engine, event, exc
+
+        url = self._url()
+        try:
+            timeout = _TIMEOUT_ARGUMENTS.get(url.get_driver_name())
+            seconds = math.ceil(self._config["connect_timeout"])
+            arguments: dict[str, Any] = {timeout: seconds} if timeout and timeout not in url.query else {}
+            if self._address.file and self._address.service == "duckdb":
+                arguments["read_only"] = True
+            engine = create_engine(url, poolclass=NullPool, connect_args=arguments)
+        except exc.NoSuchModuleError as error:
+            raise ConfigError(f"no SQLAlchemy dialect for {url.drivername}:// is installed") from error
+        except ImportError as error:
+            raise ConfigError(f"the driver for {url.drivername}:// is not installed: {error}") from error
+        except (exc.ArgumentError, ValueError) as error:
+            raise ConfigError(f"connection_url is not valid: {error}") from error
+        if self._address.service == "postgres":
+            event.listen(engine, "begin", _qualify_every_name)
+        return engine
+
+    def _url(self) -> "URL":
+        from sqlalchemy import exc, make_url
+
+        try:
+            url = make_url(self._address.reveal())
+        except (exc.ArgumentError, ValueError):
+            url = None
+        if url is None or "@" in (url.host or ""):
+            raise ConfigError("connection_url is not valid; percent-encode any @ in the password")
+        url = url.set(drivername=_SCHEMES.get(url.drivername, url.drivername))
+        if "password" in self._config:
+            url = url.set(password=self._config["password"].reveal())
+        if not (file := self._address.file):
+            return url
+        if not file.is_file():
+            raise Permanent(f"{file} is not a file on the host {socket.gethostname()}")
+        if self._address.service == "sqlite":
+            return url.set(database=file.as_uri(), query={**url.query, "uri": "true", "mode": "ro"})
+        return url.set(database=str(file))
+
+
+def _qualify_every_name(connection: "Connection") -> None:
+    """PostgreSQL prints a view or a key without the schemas that are on the search path."""
+    connection.exec_driver_sql("SET LOCAL search_path = pg_catalog; SET LOCAL lock_timeout = '5s'")
+
+
+@contextmanager
+def sorted_errors() -> Iterator[None]:
+    from sqlalchemy.exc import SQLAlchemyError
+
+    try:
+        yield
+    except (SQLAlchemyError, OSError) as error:
+        raise _meaning(error) from error
+
+
+def _meaning(error: Exception) -> PluginError:
+    # The driver's own error, without the whole query that SQLAlchemy adds.
+    text = " ".join(str(getattr(error, "orig", None) or error).split())
+    if _BAD_LOGIN.search(text):
+        return Permanent(text)
+    if _FULL.search(text):
+        return Full(text)
+    lost = getattr(error, "connection_invalidated", False)
+    return Transient(text) if lost or _PASSING.search(text) else Permanent(text)

@@ -1,0 +1,167 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+from marshmallow import ValidationError
+
+from meteor_tasks.extractors.postgres import Postgres
+from meteor_tasks.extractors.sql import Sql
+from meteor_tasks.plugin import ConfigError, Permanent, Transient
+from meteor_tasks.testing import check_extractor, load, run_extractor
+from tests.extractors.tables import columns, edges, tables
+from tests.support.postgres import PASSWORD
+from tests.support.servers import free_port
+
+SHOP = """
+CREATE TABLE Users (id INTEGER PRIMARY KEY, email VARCHAR(320) NOT NULL UNIQUE, anything);
+CREATE TABLE orders (id INTEGER PRIMARY KEY, buyer INTEGER REFERENCES users (id), net NUMERIC(12, 2) DEFAULT 0);
+CREATE INDEX by_buyer ON orders (buyer, net);
+CREATE TABLE "Order ""Items"".x" ("unit.price" REAL);
+CREATE VIEW everyone AS SELECT * FROM main.USERS;
+CREATE VIEW totals AS SELECT email, sum(net) AS total FROM orders JOIN users ON users.id = buyer GROUP BY 1;
+"""
+
+
+def sqlite(path, script):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript(script)
+    return {"connection_url": f"sqlite:///{path}"}
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return sqlite(tmp_path / "shop.db", SHOP)
+
+
+def test_contract_on_sqlite(shop):
+    outcome = check_extractor(Sql, shop | {"part_size": 2}, whole=shop)
+    assert outcome.records[0].entity.urn == 'urn:sqlite:test:table:shop."Order ""Items"".x"'
+    assert outcome.records[0].entity.source == "sqlite"
+
+
+def test_a_table_has_its_columns_keys_and_indexes(shop):
+    found = tables(run_extractor(Sql, shop))
+    users, orders = found["shop.Users"], found["shop.orders"]
+    assert columns(users)["email"] == {
+        "name": "email",
+        "data_type": "varchar",
+        "full_type": "VARCHAR(320)",
+        "is_nullable": False,
+        "length": 320,
+    }
+    assert columns(users)["anything"]["data_type"] == "unknown"
+    assert users["indexes"] == [{"name": "sqlite_autoindex_Users_1", "columns": ["email"], "unique": True}]
+    assert (orders["primary_key"], columns(orders)["net"]["default"]) == (["id"], "0")
+    assert orders["indexes"] == [{"name": "by_buyer", "columns": ["buyer", "net"], "unique": False}]
+
+
+def test_edges_spell_tables_as_the_database_does(shop):
+    outcome = run_extractor(Sql, shop | {"column_lineage": True})
+    assert list(edges(outcome, "references")) == [("shop.orders", "shop.Users")]
+    assert edges(outcome, "derived_from") == {
+        ("shop.everyone", "shop.Users"): {"columns": [{"name": c, "from": [c]} for c in ("id", "email", "anything")]},
+        ("shop.totals", "shop.Users"): {"columns": [{"name": "email", "from": ["email"]}]},
+        ("shop.totals", "shop.orders"): {"columns": [{"name": "total", "from": ["net"]}]},
+    }
+
+
+def test_one_unreadable_view_does_not_hide_the_rest(tmp_path):
+    config = sqlite(tmp_path / "shop.db", f"{SHOP} CREATE VIEW broken AS SELECT * FROM gone")
+    outcome = run_extractor(Sql, config)
+    assert len(outcome.records) == 5
+    assert outcome.errors == ["table shop.broken: no such table: main.gone"]
+    assert not run_extractor(Sql, config | {"exclude": {"tables": ["broken"]}}).errors
+
+
+def test_a_relative_file_is_found_from_where_the_command_was_typed(tmp_path, monkeypatch):
+    sqlite(tmp_path / "my 100% #1.db", SHOP)
+    monkeypatch.chdir(tmp_path)
+    extractor, ctx = load(Sql, {"connection_url": "sqlite:///my 100% #1.db"})
+    monkeypatch.chdir("/")
+    assert len(list(extractor.extract(ctx, *extractor.parts(ctx)))) == 5
+
+
+def test_a_missing_file_is_named_and_not_created(tmp_path):
+    with pytest.raises(Permanent, match=r"typo\.db is not a file"):
+        run_extractor(Sql, {"connection_url": f"sqlite:///{tmp_path}/typo.db"})
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_that_is_no_database_fails_for_good(tmp_path):
+    (tmp_path / "a.db").write_text("id,name\n" * 100)
+    with pytest.raises(Permanent, match="not a database"):
+        run_extractor(Sql, {"connection_url": f"sqlite:///{tmp_path}/a.db"})
+
+
+def test_a_locked_file_is_retryable(shop, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as writer, pytest.raises(Transient, match="locked"):
+        writer.execute("BEGIN EXCLUSIVE")
+        run_extractor(Sql, {"connection_url": shop["connection_url"] + "?timeout=0.05"})
+
+
+@pytest.mark.filterwarnings("ignore:Did not recognize type")
+def test_it_agrees_with_the_postgres_extractor(postgres, awkward):
+    config = {"connection_url": postgres.url(awkward), "include": {"databases": [awkward]}}
+    generic = check_extractor(Sql, config | {"part_size": 7}, whole=config, secrets=[PASSWORD])
+    native = run_extractor(Postgres, config | {"include_partitions": True})
+
+    def essence(record):
+        table = record.entity.properties
+        return (
+            (record.entity.source, record.entity.description, table["kind"], table.get("sql")),
+            [(c["name"], c["is_nullable"], c.get("description")) for c in table["columns"]],
+            (table.get("primary_key"), record.edges),
+        )
+
+    assert len(generic.records) == 29
+    # SQLAlchemy parses a key's columns out of its SQL, and misreads a name that holds a comma.
+    (key,) = generic.by_urn["urn:postgres:test:table:awkward.顧客_données"].edges[0].properties["foreign_keys"]
+    key["target_columns"] = ["x, y)"]
+    for urn, record in native.by_urn.items():
+        assert essence(generic.by_urn[urn]) == essence(record)
+    customers = columns(tables(generic)["awkward.sales.customers"])
+    assert [customers[name]["data_type"] for name in ("location", "profile", "home")] == ["point", "xml", "address"]
+
+
+def test_errors_are_sorted(postgres):
+    with pytest.raises(Permanent, match="authentication failed"):
+        run_extractor(Sql, {"connection_url": postgres.url(password="wrong")})
+    with pytest.raises(Transient, match="refused"):
+        run_extractor(Sql, {"connection_url": f"postgresql://127.0.0.1:{free_port()}/db"})
+    with pytest.raises(ConfigError, match="no SQLAlchemy dialect for nosuch://"):
+        run_extractor(Sql, {"connection_url": "nosuch://127.0.0.1/db"})
+    with pytest.raises(ConfigError, match="driver for mssql\\+mssqlpython:// is not installed"):
+        run_extractor(Sql, {"connection_url": f"mssql+mssqlpython://127.0.0.1:{free_port()}/db"})
+
+
+@pytest.mark.parametrize(
+    ("scheme", "urn"),
+    [
+        ("postgresql+psycopg2", "urn:postgres:test:table:shop.orders"),
+        ("mysql", "urn:mysql:test:table:shop.orders"),
+        ("sqlserver", "urn:mssql:test:table:shop.orders"),
+        ("oracle+oracledb", "urn:oracle:test:table:SHOP.SALES.ORDERS"),
+    ],
+)
+def test_the_service_follows_the_dialect(scheme, urn):
+    extractor, ctx = load(Sql, {"connection_url": f"{scheme}://host/shop"})
+    assert extractor.covers(ctx, urn)
+
+
+def test_a_password_in_an_odbc_string_is_masked():
+    _, ctx = load(Sql, {"connection_url": "mssql+pyodbc:///?odbc_connect=UID%3Dme%3BPWD%3Dhunter2%3BServer%3Ddb"})
+    assert ctx.mask("login hunter2 failed") == "login *** failed"
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"connection_url": "shop.db"},
+        {"connection_url": "sqlite://"},
+        {"connection_url": "sqlite://shop.db"},
+        {"connection_url": "mysql://host/", "include": {"schemas": ["sales"]}},
+    ],
+)
+def test_a_config_that_could_read_nothing_is_refused(config):
+    with pytest.raises(ValidationError):
+        load(Sql, config)
