@@ -1,0 +1,148 @@
+"""The queries on `information_schema`, and the tables that their rows make up.
+
+Each names one database with `=`. Under any other condition MariaDB walks the folder of every database.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import orjson
+
+from meteor_tasks.extractors.mysql.server import Session
+from meteor_tasks.plugin.tables import Column, ForeignKey, Span, Table, TableName
+
+_DATABASES_AT_ONCE = 200
+_UNQUOTED_TYPES = {"tinyint", "smallint", "mediumint", "int", "bigint", "decimal", "float", "double", "bit", "year"}
+
+# What to select from each view, after the table's name.
+_FIELDS = {
+    "columns": """ordinal_position, column_name, data_type, column_type, is_nullable, character_maximum_length,
+        column_default, extra, generation_expression, column_comment""",
+    "statistics": "index_name, seq_in_index, non_unique, column_name /*!80013 , expression */",
+    "key_column_usage": """constraint_name, ordinal_position, column_name,
+        referenced_table_schema, referenced_table_name, referenced_column_name""",
+    "views": "view_definition",
+    # Last, so that a table which is dropped along the way is missing from it.
+    "tables": "table_type, engine, table_comment",
+}
+
+
+def databases(session: Session) -> list[str]:
+    (rows,) = session.ask(["SELECT schema_name FROM information_schema.schemata"])
+    return sorted(name for (name,) in rows)
+
+
+def names(session: Session, databases: Sequence[str], span: Span) -> Iterator[TableName]:
+    """Sorted here, since the server's order ignores case."""
+    for start in range(0, len(databases), _DATABASES_AT_ONCE):
+        some = databases[start : start + _DATABASES_AT_ONCE]
+        results = session.ask(_listing(session, database, span) for database in some)
+        for database, rows in zip(some, results, strict=True):
+            yield from sorted(TableName(database, "", table) for (table,) in rows)
+
+
+def _listing(session: Session, database: str, span: Span) -> str:
+    query = f"SELECT table_name FROM information_schema.tables WHERE table_schema = {session.literals(database)}"
+    for end, comparison in ((span.start, ">="), (span.stop, "<")):
+        if end and end.database == database:
+            query += f" AND CAST(table_name AS BINARY) {comparison} CAST({session.literals(end.table)} AS BINARY)"
+    return query
+
+
+class Details:
+    """All about some tables, fetched in one round trip."""
+
+    def __init__(self, session: Session, names: list[TableName]) -> None:
+        self._is_mariadb = session.is_mariadb
+        asked, statements = [], []
+        for database, group in groupby(names, key=lambda name: name.database):
+            tables = session.literals(*(name.table for name in group))
+            where = f"table_schema = {session.literals(database)} AND table_name IN ({tables})"
+            for view, fields in _FIELDS.items():
+                asked.append((view, database))
+                # PyMySQL decodes each field in Python, so one field of JSON is much faster than ten.
+                statements.append(
+                    f"SELECT table_name, JSON_ARRAY({fields}) FROM information_schema.{view} WHERE {where}"
+                )
+        self._rows: dict[tuple[str, str], defaultdict[str, list[str]]] = {}
+        for key, rows in zip(asked, session.ask(statements), strict=True):
+            by_table = self._rows[key] = defaultdict(list)
+            for table, row in rows:
+                by_table[table].append(row)
+        self.warnings = session.warnings
+
+    def table(self, name: TableName) -> Table | None:
+        """None if it is gone."""
+        if not (found := self._take("tables", name)):
+            return None
+        kind, engine, comment = found[0]
+        table = Table(name, columns=[self._column(*row[1:]) for row in sorted(self._take("columns", name))])
+        if kind.endswith("VIEW"):
+            table.kind = "view"
+            table.sql = "".join(sql or "" for (sql,) in self._take("views", name))
+            return table
+        table.kind = "sequence" if kind == "SEQUENCE" else "table"
+        table.description, table.extra = comment or "", {"engine": engine}
+        for index, rows in groupby(sorted(self._take("statistics", name)), key=itemgetter(0)):
+            keys = list(rows)
+            columns = [key[3] or _unescaped(key[-1] or "") for key in keys]
+            table.indexes.append({"name": index, "columns": columns, "unique": not int(keys[0][2])})
+            if index == "PRIMARY":
+                table.primary_key = list(columns)
+        for key, rows in groupby(sorted(row for row in self._take("key_column_usage", name) if row[4]), itemgetter(0)):
+            *_, own, databases, targets, theirs = zip(*rows, strict=True)
+            table.foreign_keys.append(ForeignKey(key, list(own), TableName(databases[0], "", targets[0]), list(theirs)))
+        return table
+
+    def _take(self, view: str, name: TableName) -> list[list[Any]]:
+        return [orjson.loads(row) for row in self._rows[view, name.database].pop(name.table, ())]
+
+    def _column(
+        self,
+        name: str,
+        data_type: str,
+        full_type: str,
+        nullable: str,
+        length: int | None,
+        default: str | None,
+        extra: str | None,
+        expression: str | None,
+        comment: str,
+    ) -> Column:
+        column: Column = {
+            "name": name,
+            "data_type": data_type,
+            "full_type": full_type,
+            "is_nullable": nullable == "YES",
+        }
+        if length:
+            column["length"] = length
+        if default is not None and not self._is_mariadb:
+            column["default"] = _as_sql(default, data_type, extra or "")
+        elif default is not None and default != "NULL":
+            column["default"] = default
+        if expression:
+            column["generated"] = expression if self._is_mariadb else _unescaped(expression)
+        if comment:
+            column["description"] = comment
+        return column
+
+
+def _as_sql(default: str, data_type: str, extra: str) -> str:
+    """MySQL gives a default's value, where MariaDB and PostgreSQL give its SQL."""
+    if "DEFAULT_GENERATED" in extra:
+        return _unescaped(default)
+    is_clock = data_type in ("timestamp", "datetime") and default.startswith("CURRENT_TIMESTAMP")
+    is_hex = data_type.endswith("binary") and default.startswith("0x")
+    if data_type in _UNQUOTED_TYPES or is_clock or is_hex:
+        return default
+    return "'" + default.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def _unescaped(expression: str) -> str:
+    """MySQL stores an expression with its quotes and backslashes escaped once more."""
+    return re.sub(r"\\(['\\])", r"\1", expression)

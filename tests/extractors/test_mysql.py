@@ -1,0 +1,294 @@
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from marshmallow import ValidationError
+
+from meteor_tasks.extractors.mysql import MariaDb, MySql, catalog
+from meteor_tasks.extractors.mysql.dsn import Dsn
+from meteor_tasks.extractors.mysql.server import Session
+from meteor_tasks.extractors.sql import Sql
+from meteor_tasks.plugin import Permanent, Transient
+from meteor_tasks.testing import check_extractor, load, run_extractor
+from tests.extractors.tables import columns, edges, tables
+from tests.support import mariadb
+from tests.support.mariadb import PASSWORD
+from tests.support.servers import free_port, program, wait_for
+
+CRM = "CREATE TABLE users (id int, region char(2), PRIMARY KEY (region, id)) COMMENT 'People ☃'"
+SHOP = r"""
+CREATE TABLE users (shop_only int);
+CREATE TABLE Users (capital int);
+CREATE TABLE `o'b.r\ien %s` (`unit.price` int);
+CREATE TABLE `顧客` (`größe` int);
+CREATE TABLE orders (
+  no int PRIMARY KEY,
+  user_id int,
+  region char(2) NOT NULL COMMENT 'Where it''s "sold" \\ ☃',
+  note varchar(20) DEFAULT 'it''s',
+  word varchar(20) DEFAULT 'NULL',
+  net decimal(12, 2) DEFAULT 1.5,
+  gross decimal(12, 2) AS (net * 2) STORED,
+  placed timestamp NULL DEFAULT current_timestamp,
+  UNIQUE KEY by_note (note, net),
+  CONSTRAINT buyer FOREIGN KEY (region, user_id) REFERENCES `my-crm`.users (region, id)
+);
+CREATE VIEW totals AS SELECT u.id, sum(o.gross) AS total
+  FROM orders o JOIN `my-crm`.users u ON u.id = o.user_id GROUP BY 1;
+CREATE VIEW large AS WITH big AS (SELECT * FROM totals WHERE total > 9) SELECT id FROM big"""
+
+
+@pytest.fixture(scope="module")
+def server():
+    with mariadb.server() as running:
+        running.create("my-crm", CRM)
+        running.create("shop", SHOP)
+        yield running
+
+
+def config(server, *databases, user="admin", **more):
+    return {"connection_url": server.dsn(user=user), "include": {"databases": databases or ["shop", "my-crm"]}, **more}
+
+
+def account(server, name, privileges, password=PASSWORD, limit=""):
+    server.sql(None, f"CREATE USER {name} IDENTIFIED BY '{password}' {limit}; GRANT {privileges} TO {name}")
+    return name
+
+
+@pytest.fixture(scope="module")
+def found(server):
+    return run_extractor(MySql, config(server))
+
+
+@pytest.mark.parametrize("kind", [MySql, MariaDb])
+def test_contract(server, kind):
+    outcome = check_extractor(kind, config(server, part_size=1), whole=config(server), secrets=[PASSWORD])
+    assert outcome.records[0].entity.urn == f"urn:{kind.service}:test:table:my-crm.users"
+    assert not outcome.warnings
+
+
+def test_small_databases_share_a_part_and_same_named_tables_stay_apart(found):
+    assert len(found.parts) == 1
+    named = {name: list(columns(table)) for name, table in tables(found).items()}
+    assert named["my-crm.users"] == ["id", "region"]
+    assert (named["shop.users"], named["shop.Users"]) == (["shop_only"], ["capital"])
+    assert (named[r'''shop."o'b.r\ien %s"'''], named["shop.顧客"]) == (["unit.price"], ["größe"])
+
+
+def test_a_table_has_its_columns_keys_and_comments(found):
+    orders = tables(found)["shop.orders"]
+    assert columns(orders)["region"] == {
+        "name": "region",
+        "data_type": "char",
+        "full_type": "char(2)",
+        "is_nullable": False,
+        "length": 2,
+        "description": 'Where it\'s "sold" \\ ☃',
+    }
+    defaults = {name: column["default"] for name, column in columns(orders).items() if "default" in column}
+    assert defaults.pop("placed").upper().startswith("CURRENT_TIMESTAMP")
+    assert defaults == {"note": "'it''s'", "word": "'NULL'", "net": "1.50"}
+    assert "`net` * 2" in columns(orders)["gross"]["generated"]
+    assert {"name": "by_note", "columns": ["note", "net"], "unique": True} in orders["indexes"]
+    assert tables(found)["my-crm.users"]["primary_key"] == ["region", "id"]
+    assert {record.entity.description for record in found.records} == {"", "People ☃"}
+
+
+def test_edges_cross_databases(found):
+    key = {"name": "buyer", "columns": ["region", "user_id"], "target_columns": ["region", "id"]}
+    assert edges(found, "references") == {("shop.orders", "my-crm.users"): {"foreign_keys": [key]}}
+    assert set(edges(found, "derived_from")) == {
+        ("shop.totals", "shop.orders"),
+        ("shop.totals", "my-crm.users"),
+        ("shop.large", "shop.totals"),
+    }
+
+
+def test_column_lineage(server):
+    derived = edges(run_extractor(MySql, config(server, column_lineage=True)), "derived_from")
+    assert derived["shop.totals", "shop.orders"] == {"columns": [{"name": "total", "from": ["gross"]}]}
+    assert derived["shop.large", "shop.totals"] == {"columns": [{"name": "id", "from": ["id"]}]}
+
+
+def test_the_sql_extractor_agrees(server, found):
+    other = run_extractor(Sql, config(server) | {"connection_url": server.url()})
+    assert (other.errors, list(other.by_urn)) == ([], list(found.by_urn))
+    for kind in ("references", "derived_from"):
+        assert edges(other, kind) == edges(found, kind)
+
+
+def test_the_servers_own_databases_are_read_only_when_named(server):
+    everything = run_extractor(MySql, {"connection_url": server.url("shop"), "exclude": {"tables": ["shop.users"]}})
+    assert "my-crm.users" in tables(everything) and "shop.users" not in tables(everything)
+    assert not {table["database"] for table in tables(everything).values()} & {"mysql", "sys", "information_schema"}
+    assert "mysql.db" in tables(run_extractor(MySql, config(server, "mysql")))
+    extractor, ctx = load(MySql, {"connection_url": server.dsn()})
+    assert extractor.covers(ctx, "urn:mysql:test:table:shop.t")
+    assert not extractor.covers(ctx, "urn:mysql:test:table:mysql.db")
+
+
+def test_the_servers_settings_change_nothing(server, found):
+    server.sql(None, "SET GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES', GLOBAL sql_select_limit = 1")
+    try:
+        assert run_extractor(MySql, config(server)).records == found.records
+    finally:
+        server.sql(None, "SET GLOBAL sql_mode = DEFAULT, GLOBAL sql_select_limit = DEFAULT")
+
+
+def test_a_part_takes_the_same_few_round_trips_however_many_tables(server, monkeypatch):
+    extractor, ctx = load(MySql, config(server, server.create_catalog(30)))
+    (part,) = extractor.parts(ctx)
+    ask, statements = Session.ask, []
+    monkeypatch.setattr(Session, "ask", lambda self, some: statements.append(list(some)) or ask(self, statements[-1]))
+    assert len(list(extractor.extract(ctx, part))) == 33
+    assert list(map(len, statements)) == [1, 1, 1, 5]
+
+
+def test_a_view_whose_table_is_gone_is_reported_as_invalid(server):
+    db = server.create(None, "CREATE TABLE t (id int); CREATE VIEW v AS SELECT id FROM t; DROP TABLE t")
+    outcome = run_extractor(MySql, config(server, db))
+    assert (tables(outcome)[f"{db}.v"]["invalid"], outcome.errors) == (True, [])
+
+
+def test_a_table_dropped_while_it_is_read_is_a_warning(server, monkeypatch):
+    db = server.create(None, "CREATE TABLE kept (id int); CREATE TABLE victim (id int)")
+    details = catalog.Details
+    monkeypatch.setattr(catalog, "Details", lambda *given: server.sql(db, "DROP TABLE victim") or details(*given))
+    outcome = run_extractor(MySql, config(server, db))
+    assert (list(tables(outcome)), outcome.errors) == ([f"{db}.kept"], [])
+    assert outcome.ctx.tally.spared == [f"urn:mysql:test:table:{db}.victim"]
+
+
+def test_a_locked_table_is_retried_rather_than_reported_without_columns(server):
+    db = server.create(None, "CREATE TABLE a (id int); CREATE TABLE z (id int)")
+    waiting = "SELECT 1 FROM information_schema.processlist WHERE state = 'Waiting for table metadata lock'"
+    with ThreadPoolExecutor(1) as migration, server.connect(db) as reader:
+        reader.query("LOCK TABLES z READ")
+        # It holds `a` exclusively while it waits for `z`.
+        migration.submit(server.sql, db, "RENAME TABLE a TO b, z TO y")
+        wait_for(lambda: server.sql(None, waiting))
+        with pytest.raises(Transient):
+            run_extractor(MySql, config(server, db, lock_timeout=1))
+
+
+def test_missing_privileges_are_not_silent(server):
+    outcome = run_extractor(MySql, config(server, "shop", user=account(server, "reader", "SELECT ON shop.*")))
+    assert (len(outcome.warnings), outcome.errors) == (2, [])
+    assert "SHOW VIEW" in outcome.warnings[0]
+    outcome = run_extractor(MySql, config(server, "shop", user=account(server, "wiper", "DELETE ON shop.orders")))
+    assert "shop.orders" in outcome.errors[0]
+
+
+def test_the_documented_privileges_see_everything(server, found):
+    user = account(server, "catalog", "SELECT, SHOW VIEW ON *.*")
+    assert run_extractor(MySql, config(server, user=user)).records == found.records
+
+
+def test_an_account_with_one_connection_serves_eight_workers(server):
+    user = account(server, "scarce", "SELECT ON *.*", limit="WITH MAX_USER_CONNECTIONS 1")
+    extractor, ctx = load(MySql, config(server, user=user, part_size=1))
+    with ThreadPoolExecutor(8) as pool:
+        assert sum(pool.map(lambda part: len(list(extractor.extract(ctx, part))), extractor.parts(ctx))) == 8
+
+
+def test_a_password_is_decoded_exactly_once(server):
+    password = "p@ss/w:rd#1%é?(x)"
+    user = account(server, "odd", "SELECT ON shop.*", password)
+    for login in (
+        {"connection_url": server.dsn(user=user, password=password)},
+        {"connection_url": server.url(user=user, password=quote(password, safe=""))},
+        {"connection_url": server.dsn(user=user, password=""), "password": password},
+    ):
+        assert run_extractor(MySql, login).records
+
+
+def test_a_wrong_password_is_not_retried(server):
+    with pytest.raises(Permanent, match="Access denied"):
+        run_extractor(MySql, {"connection_url": server.dsn(password="wrong")})
+
+
+def test_a_server_that_is_down_or_silent_is_retryable():
+    with pytest.raises(Transient, match="refused"):
+        run_extractor(MySql, {"connection_url": f"tcp(127.0.0.1:{free_port()})/"})
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Transient, match="timed out"):
+        run_extractor(MySql, {"connection_url": f"tcp(127.0.0.1:{silent.getsockname()[1]})/?timeout=100ms"})
+
+
+@pytest.mark.parametrize("mode", ["true", "skip-verify"])
+def test_tls_that_is_asked_for_never_falls_back(server, mode):
+    with pytest.raises(Permanent, match="SSL is required"):
+        run_extractor(MySql, {"connection_url": f"{server.dsn()}?tls={mode}"})
+
+
+def test_tls_is_used_when_offered_and_verified_when_asked(tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=db -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [program("openssl"), *request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True
+    )
+    with mariadb.server(f"--ssl-cert={cert}", f"--ssl-key={key}", "--require-secure-transport=ON") as secure:
+        secure.create("shop", "CREATE TABLE t (id int)")
+        for options in ("", "tls=skip-verify", f"ssl-ca={cert}"):
+            assert run_extractor(MySql, {"connection_url": f"{secure.url()}?{options}"}).records
+        for options in ("tls=false", "tls=true"):
+            with pytest.raises(Permanent):
+                run_extractor(MySql, {"connection_url": f"{secure.url()}?{options}"})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("u:p@tcp(db:3307)/", {"user": "u", "password": "p", "host": "db", "port": 3307, "database": ""}),
+        ("u@tcp([::1]:3307)/shop?parseTime=true&loc=Asia%2FTokyo", {"host": "::1", "database": "shop"}),
+        ("u:p@unix(/run/mysqld/mysqld.sock)/shop", {"unix_socket": "/run/mysqld/mysqld.sock", "database": "shop"}),
+        ("u:p@/", {"host": "127.0.0.1", "port": None}),
+        ("u@azure:p@tcp(db)/?timeout=1m", {"user": "u@azure", "host": "db", "connect_timeout": 60}),
+        ("mysql+pymysql://u:p%40@db", {"password": "p@", "host": "db", "database": ""}),
+    ],
+)
+def test_dsn_forms(text, expected):
+    assert expected.items() <= Dsn(text).target.options.items()
+
+
+@given(st.text("p@:/?#%()= é", max_size=12).filter(lambda password: not password.startswith("//")))
+def test_a_dsn_takes_any_password_as_it_is_and_hides_it(password):
+    dsn = Dsn(f"user:{password}@tcp(db:3306)/shop?tls=true")
+    assert dsn.target.options == {"user": "user", "password": password, "host": "db", "port": 3306, "database": "shop"}
+    assert password in dsn.hidden()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u:hunter2@db:3306/shop",
+        "u:hunter2@tcp(db:3306)",
+        "u:hunter2@tcp(db:port)/",
+        "mysql://u:hun/ter2@db/",
+        "mysql://u:12?ter2@db/",
+        "postgres://u:hunter2@db/",
+        "u:hunter2@tcp(db)/?tls=custom",
+        "u:hunter2@tcp(db)/?allowAllFiles=true",
+    ],
+)
+def test_a_bad_dsn_is_refused_without_its_password(text):
+    with pytest.raises(ValidationError) as raised:
+        load(MySql, {"connection_url": text})
+    assert "ter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("default", "data_type", "extra", "expected"),
+    [
+        ("it's", "varchar", "", "'it''s'"),
+        ("", "varchar", "", "''"),
+        ("1.50", "decimal", "", "1.50"),
+        ("CURRENT_TIMESTAMP", "timestamp", "DEFAULT_GENERATED", "CURRENT_TIMESTAMP"),
+        (r"concat(_utf8mb4\'a\')", "varchar", "DEFAULT_GENERATED", "concat(_utf8mb4'a')"),
+    ],
+)
+def test_mysql_8_defaults_become_sql(default, data_type, extra, expected):
+    assert catalog._as_sql(default, data_type, extra) == expected
