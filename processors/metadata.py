@@ -18,7 +18,7 @@ class Metadata(Enrich):
     ```
     """
 
-    class Config(Config):  # type: ignore[override]
+    class Config(Config):
         free_form = True
         attributes = Json(metadata={"doc": "Every key of the config is an attribute."})
 

@@ -35,6 +35,9 @@ class Plugin:
         """Override it where the config decides which class serves."""
         return cls(config)
 
+    def check(self, ctx: Context) -> None:
+        """For `lint --connect`: raise unless the source or destination can be reached. Writes nothing."""
+
     def close(self) -> None:
         """Let go of what was kept between calls."""
 
@@ -59,7 +62,7 @@ class Extractor(Plugin, ABC):
         """
 
     def check(self, ctx: Context) -> None:
-        """For `lint --connect`: raise unless the source can be read."""
+        """Reads the first record. Override it where that is costly."""
         for part in self.parts(ctx):
             next(self.extract(ctx, part), None)
             return
@@ -86,9 +89,6 @@ class Sink(Plugin):
     #: Whether its output belongs where the user typed the command, rather than on a worker.
     local: ClassVar[bool] = False
 
-    def check(self, ctx: Context) -> None:
-        """For `lint --connect`: raise unless the destination can be reached. Writes nothing."""
-
 
 class StreamingSink(Sink, ABC):
     """Gets each record at least once, a batch at a time."""
@@ -101,11 +101,12 @@ class StreamingSink(Sink, ABC):
         """Deliver the records. It may see one again after a worker has died."""
 
     def remove(self, ctx: Context, batch: Batch) -> None:
-        """Remove entities that are gone. Each has only its URN, type, name, source and last edges.
-
-        A sink that does not override this cannot be used with `removals`.
-        """
+        """Remove entities that are gone. Each has only its URN, type, name, source and last edges."""
         raise NotImplementedError
+
+    def removal_problem(self) -> str | None:
+        """Why this config cannot be used with `removals`, if it cannot."""
+        return "it has no way to remove a record" if type(self).remove is StreamingSink.remove else None
 
     def remove_edges(self, ctx: Context, batch: Batch) -> None:
         """Remove each record's edges, which are gone while its entity stays.

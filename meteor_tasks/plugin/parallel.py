@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -18,7 +19,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T], concurrency: in
     ahead: deque[Future[R]] = deque()
     try:
         for item in items:
-            ahead.append(pool.submit(function, item))
+            ahead.append(pool.submit(copy_context().run, function, item))
             if len(ahead) >= 4 * concurrency:
                 yield ahead.popleft().result()
         while ahead:

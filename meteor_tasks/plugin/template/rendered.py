@@ -24,8 +24,9 @@ class Rendered:
     #: For each line of the text, the template's line. Empty if they are the same.
     lines: list[int] = field(default_factory=list)
 
-    def parse(self) -> Any:
-        return parse(self.text, fill=self._fill, line_of=self._line_of)
+    def parse(self, lenient: bool = False) -> Any:
+        """With `lenient`, the marker of an unset variable stays in place of raising: ask `unset` about them."""
+        return parse(self.text, fill=lambda scalar: self._fill(scalar, lenient), line_of=self._line_of)
 
     def unset(self) -> list[TextError]:
         """Every use of an unset variable outside a comment. `parse` stops at the first."""
@@ -54,19 +55,19 @@ class Rendered:
         text = "".join([*pieces, self.text[position:]])
         return _MARKER.sub(lambda marker: " ".join(self.values[int(marker[1])].get("text", "").split()), text)
 
-    def _fill(self, scalar: str) -> str:
+    def _fill(self, scalar: str, lenient: bool = False) -> str:
+        def text(marker: re.Match[str]) -> str:
+            value = self.values[int(marker[1])]
+            if "error" in value and not lenient:
+                raise TextError(value["line"], value["error"])
+            return str(value.get("text", marker[0]))
+
         if not self.values:
             return scalar
         # `key: {{ x | tojson }}` is Jinja's habit for quoting, and means the text inside the quotes.
         if (whole := _MARKER.fullmatch(scalar)) and self.values[int(whole[1])].get("quoted"):
-            return str(json.loads(self._value(whole)))
-        return _MARKER.sub(self._value, scalar)
-
-    def _value(self, marker: re.Match[str]) -> str:
-        value = self.values[int(marker[1])]
-        if "error" in value:
-            raise TextError(value["line"], value["error"])
-        return str(value["text"])
+            return str(json.loads(text(whole)))
+        return _MARKER.sub(text, scalar)
 
     def _line_of(self, line: int) -> int:
         return self.lines[min(line, len(self.lines)) - 1] if self.lines else line

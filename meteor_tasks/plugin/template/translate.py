@@ -83,7 +83,7 @@ def _action(body: str, line: int, keep: tuple[str, ...]) -> str:
     if body.startswith("/*"):
         return ""
     if (kept := re.fullmatch(r"(?:urlquery\s+)?\.(\w+)(?:\s*\|\s*urlquery)?", body)) and kept[1] in keep:
-        body = repr(f"{{{{ .{kept[1]} }}}}")
+        body = repr(f"{{{{ {body} }}}}")
     elif go.is_go(body):
         if statement := go.statement(body):
             return f"{{% {statement} %}}"

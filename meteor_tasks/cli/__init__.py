@@ -1,0 +1,34 @@
+"""The commands `meteor` and `meteor-dispatch`.
+
+Each command imports what it needs when it runs, so that `--help` and small runs start quickly.
+"""
+
+import click
+
+from meteor_tasks.cli import about, authoring, fleet, graph, running
+from meteor_tasks.cli.common import Group
+from meteor_tasks.cli.running import dispatch
+
+__all__ = ["dispatch", "meteor"]
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+def meteor() -> None:
+    """Collect metadata with Meteor's recipes. To run them on workers, use meteor-dispatch."""
+
+
+for command in (
+    running.run,
+    authoring.lint,
+    authoring.recipe,
+    about.plugins,
+    about.entities,
+    about.edges,
+    about.version,
+    about.completion,
+    fleet.runs,
+    fleet.workers,
+    fleet.key,
+    graph.graph,
+):
+    meteor.add_command(command)

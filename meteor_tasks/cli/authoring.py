@@ -1,0 +1,100 @@
+"""The commands for writing recipes: `lint` and `recipe`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from meteor_tasks.cli.common import FAILED, FILE, INVALID, Command, Group, print_json, recipes_argument, say, var_option
+
+
+@click.command(cls=Command)
+@recipes_argument
+@var_option
+@click.option("--connect", is_flag=True, help="Also try the source and the sinks. Writes nothing.")
+def lint(path: Path, var: Path | None, connect: bool) -> None:
+    """Report every problem in a recipe, or a folder of recipes."""
+    from meteor_tasks.recipe.loader import load_all, recipe_files
+    from meteor_tasks.recipe.settings import DEFAULT_FILE
+    from meteor_tasks.recipe.variables import load_variables
+
+    files = recipe_files(path, ignore=[var, DEFAULT_FILE])
+    loaded = load_all(files, load_variables(var))
+    for problems in (*loaded.invalid.values(), *(recipe.warnings for recipe in loaded.recipes)):
+        for problem in problems:
+            say(problem)
+    unreachable = 0
+    if connect:
+        from meteor_tasks.pipeline import logs
+        from meteor_tasks.pipeline.checks import connection_problems
+
+        logs.to_stderr("warning", "text")
+        for recipe in loaded.recipes:
+            if problems := list(connection_problems(recipe)):
+                unreachable += 1
+                say("\n".join(map(str, problems)))
+    say(
+        f"{len(loaded.recipes) - unreachable} of {len(files)} {'recipe is' if len(files) == 1 else 'recipes are'} fine."
+    )
+    sys.exit(INVALID if loaded.invalid else FAILED if unreachable else 0)
+
+
+@click.group(cls=Group)
+def recipe() -> None:
+    """Write recipes."""
+
+
+@recipe.command()
+@click.argument("name")
+@click.option("-e", "--extractor", help="The source's plugin.")
+@click.option("-n", "--scope", help="The namespace in URNs.")
+@click.option("-s", "--sinks", multiple=True, help="Comma-separated.")
+@click.option("-p", "--processors", multiple=True, help="Comma-separated.")
+def init(
+    name: str, extractor: str | None, scope: str | None, sinks: tuple[str, ...], processors: tuple[str, ...]
+) -> None:
+    """Print a new recipe. On a terminal, it asks for what is missing."""
+    from meteor_tasks.recipe import registry
+    from meteor_tasks.recipe.scaffold import new_recipe
+
+    if sys.stdin.isatty():
+        is_interview = not (extractor and sinks)
+        extractor = extractor or click.prompt("Extractor", type=click.Choice(registry.names("extractor")), err=True)
+        scope = scope or click.prompt("Scope", default=name, err=True)
+        sinks = sinks or (click.prompt(f"Sinks ({', '.join(registry.names('sink'))})", default="console", err=True),)
+        if is_interview and not processors:
+            question = f"Processors, if any ({', '.join(registry.names('processor'))})"
+            processors = (click.prompt(question, default="", show_default=False, err=True),)
+    if not extractor:
+        raise click.UsageError("name the extractor with -e; see `meteor plugins list`")
+    click.echo(new_recipe(name, extractor, scope or name, _split(sinks) or ["console"], _split(processors)), nl=False)
+
+
+@recipe.command()
+@click.argument("template", type=FILE)
+@click.option("-d", "--data", type=FILE, required=True, help="A YAML list of {FileName, Data}.")
+@click.option("-o", "--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="A folder.")
+def gen(template: Path, data: Path, output: Path) -> None:
+    """Write a recipe for each entry of the data. The template reads {{ .Data.key }}."""
+    from meteor_tasks.recipe.scaffold import generate
+
+    recipes = generate(template, data)
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        for name, text in recipes.items():
+            (output / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise click.FileError(str(error.filename), error.strerror) from None
+    say(f"Wrote {len(recipes)} {'recipe' if len(recipes) == 1 else 'recipes'} to {output}.")
+
+
+@recipe.command()
+def schema() -> None:
+    """Print a JSON Schema with which editors complete and check recipes."""
+    from meteor_tasks.recipe.json_schema import recipe_schema
+
+    print_json(recipe_schema())
+
+
+def _split(values: tuple[str, ...]) -> list[str]:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]

@@ -1,0 +1,55 @@
+"""Results as people read them."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+import click
+import orjson
+
+from meteor_tasks.cli.common import say, table
+from meteor_tasks.pipeline.report import Result, SinkResult
+from meteor_tasks.recipe.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_MESSAGES_SHOWN = 10
+
+
+def announce(results: Sequence[Result], settings: Settings) -> None:
+    """The closing table; or a line a run, where a program reads the logs."""
+    if settings.log_format == "json":
+        for result in results:
+            level = logging.INFO if result.status == "succeeded" else logging.ERROR
+            log.log(level, "%s", orjson.dumps(asdict(result)).decode(), extra={"run_id": result.id})
+    elif results:
+        say(summary(results, _MESSAGES_SHOWN))
+
+
+def summary(results: Sequence[Result], most_messages: int | None = None) -> str:
+    rows = [
+        (r.recipe, r.id, r.status, r.records, f"{r.duration_s:.1f} s", "; ".join(map(_sink, r.sinks))) for r in results
+    ]
+    lines = [table(["RECIPE", "RUN", "STATUS", "RECORDS", "TIME", "SINKS"], rows)]
+    lines += [line for result in results for line in _messages(result, most_messages)]
+    if any(result.dry_run for result in results):
+        lines.append("This was a dry run: nothing was written.")
+    return "\n".join(lines)
+
+
+def _sink(sink: SinkResult) -> str:
+    counts = {name: getattr(sink, name) for name in ("failed", "skipped", "retries") if getattr(sink, name)}
+    if sink.added is not None:
+        counts |= {name: getattr(sink, name) for name in ("added", "changed", "unchanged", "removed")}
+    words = [f"{sink.name} {sink.delivered:,} delivered", *(f"{number:,} {name}" for name, number in counts.items())]
+    return ", ".join(words) + (f" on host {sink.host}" if sink.host else "")
+
+
+def _messages(result: Result, most: int | None) -> Iterator[str]:
+    for kind, colour, messages in (("warning", "yellow", result.warnings), ("error", "red", result.errors)):
+        label = f"{result.recipe}: {click.style(kind, fg=colour)}:"
+        for message in messages[:most]:
+            # A name from a source must not be able to steer the terminal.
+            yield f"{label} {''.join(char if char.isprintable() else ' ' for char in message)}"
+        if most and len(messages) > most:
+            yield f"{label} and {len(messages) - most:,} more, which --report lists"

@@ -1,0 +1,181 @@
+"""`meteor run` and `meteor-dispatch`."""
+
+import os
+import signal
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from meteor_tasks.cli.common import FAILED, FILE, INVALID, Command, F, broker_option, recipes_argument, say, var_option
+
+if TYPE_CHECKING:
+    from meteor_tasks.pipeline.job import Job
+    from meteor_tasks.pipeline.report import Result
+    from meteor_tasks.pipeline.session import Session
+    from meteor_tasks.recipe.settings import Settings
+
+_LEVELS = click.Choice(["debug", "info", "warn", "warning", "error", "fatal"], case_sensitive=False)
+
+
+def run_options(command: F) -> F:
+    options = (
+        recipes_argument,
+        var_option,
+        click.option("-c", "--config", type=FILE, help="The settings file, if not ./meteor.yaml."),
+        click.option("--log-level", type=_LEVELS, metavar="LEVEL", help="debug, info, warn or error."),
+        click.option("--dry-run", is_flag=True, help="Extract and process, but write to no sink."),
+        click.option("--limit", type=click.IntRange(0), metavar="N", help="Take only the first N records."),
+        click.option("--full", is_flag=True, help="Send everything, though the recipe is incremental."),
+        click.option("--allow-removals", is_flag=True, help="Remove what is gone, even if that is over half."),
+        click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write the results as JSON."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command(cls=Command)
+@run_options
+def run(**options: Any) -> None:
+    """Run a recipe, or a folder of recipes, in this process."""
+    _run_here(_prepare(**options))
+
+
+@click.command("meteor-dispatch", cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
+@run_options
+@broker_option
+@click.option("--detach", is_flag=True, help="Print the run ids and return.")
+def dispatch(broker: str | None, detach: bool, **options: Any) -> None:
+    """Run a recipe, or a folder of recipes, on the workers.
+
+    With no broker configured and no worker at the default one, the recipes run in this process.
+    """
+    if detach and options["report"]:
+        raise click.UsageError("--detach leaves nothing to --report; use `meteor runs wait ID --format json`")
+    request = _prepare(**options)
+    from meteor_tasks.fleet.broker import configured_url
+    from meteor_tasks.fleet.dispatcher import FleetSession, find_fleet
+
+    if not request.jobs:
+        _end(request, [])
+    fleet = find_fleet(configured_url(broker))
+    if fleet is None:
+        _fall_back(request, detach)
+    session = FleetSession(fleet, request.jobs, request.settings, detach=detach)
+    if not detach:
+        _wait(request, session, signal.SIGINT)
+    session.start()
+    for job in request.jobs:
+        if job.id not in session.results:
+            click.echo(job.id)
+    _end(request, list(session.results.values()))
+
+
+@dataclass
+class _Request:
+    settings: "Settings"
+    jobs: list["Job"]
+    #: A failed result for each recipe that cannot run.
+    invalid: list["Result"]
+    report: Path | None
+
+
+def _prepare(
+    path: Path,
+    var: Path | None,
+    config: Path | None,
+    log_level: str | None,
+    report: Path | None,
+    limit: int | None,
+    **flags: bool,
+) -> _Request:
+    from meteor_tasks.pipeline import logs, telemetry
+    from meteor_tasks.pipeline.job import Job, Options
+    from meteor_tasks.pipeline.report import Result
+    from meteor_tasks.recipe.loader import load_all, recipe_files
+    from meteor_tasks.recipe.settings import DEFAULT_FILE, load_settings
+    from meteor_tasks.recipe.variables import load_variables
+
+    settings = load_settings(config)
+    logs.to_stderr(log_level or settings.log_level, settings.log_format)
+    if settings.otel_enabled and not telemetry.is_installed():
+        raise click.UsageError(telemetry.MISSING)
+    if report and not os.access(report if report.exists() else report.parent, os.W_OK):
+        raise click.UsageError(f"--report cannot be written to {report}")
+    loaded = load_all(recipe_files(path, ignore=[var, config, DEFAULT_FILE]), load_variables(var))
+    invalid = [Result.failure("", file.stem, *map(str, problems)) for file, problems in loaded.invalid.items()]
+    for result in invalid:
+        say("\n".join(result.errors))
+    # To Meteor, a limit of 0 is no limit.
+    options = Options(limit=limit or None, **flags)
+    return _Request(settings, [Job(recipe, settings, options) for recipe in loaded.recipes], invalid, report)
+
+
+def _fall_back(request: _Request, detach: bool) -> NoReturn:
+    from meteor_tasks.pipeline.report import Result
+
+    nobody = "No broker is configured and no worker listens on localhost:6379"
+    if detach:
+        raise click.UsageError(f"{nobody}, so there is nothing to --detach from")
+    say(f"{nobody}, so the recipes run in this process.")
+    for job in [job for job in request.jobs if job.recipe.incremental or job.recipe.removals]:
+        why = f"{job.recipe.file}: its change state is the fleet's; start a worker, or use `meteor run` for a local one"
+        say(why)
+        request.jobs.remove(job)
+        request.invalid.append(Result.failure("", job.recipe.name, why))
+    _run_here(request)
+
+
+def _run_here(request: _Request) -> NoReturn:
+    from meteor_tasks.pipeline.local import LocalSession
+
+    _wait(request, LocalSession(request.jobs), signal.SIGINT, signal.SIGTERM)
+
+
+def _wait(request: _Request, session: "Session", *cancel_on: signal.Signals) -> NoReturn:
+    from meteor_tasks.cli.progress import Progress
+
+    interrupted = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        if interrupted.is_set():
+            os._exit(FAILED)
+        interrupted.set()
+
+    for number in cancel_on:
+        signal.signal(number, interrupt)
+    is_cancelling = False
+    try:
+        session.start()
+        with Progress(session, request.settings) as progress:
+            while not session.is_over:
+                if interrupted.is_set() and not is_cancelling:
+                    is_cancelling = True
+                    say("Cancelling. Press Ctrl-C again to leave at once.")
+                    session.cancel()
+                    continue
+                session.poll(0.2)
+                progress.update()
+    finally:
+        session.close()
+    _end(request, [session.results[job.id] for job in request.jobs])
+
+
+def _end(request: _Request, results: list["Result"]) -> NoReturn:
+    import orjson
+
+    from meteor_tasks.cli.results import announce
+    from meteor_tasks.pipeline import telemetry
+
+    announce(results, request.settings)
+    if request.report:
+        request.report.write_bytes(orjson.dumps({"runs": results + request.invalid}, option=orjson.OPT_INDENT_2))
+    telemetry.flush()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # A cancelled plugin may still be waiting on its server, and a normal exit would wait with it.
+    os._exit(INVALID if request.invalid else FAILED if any(each.status != "succeeded" for each in results) else 0)

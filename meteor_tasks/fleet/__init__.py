@@ -1,0 +1,1 @@
+"""Runs recipes on Celery workers: all that knows Celery or Redis."""

@@ -1,0 +1,103 @@
+"""Finds work that nobody is doing, and has it done. Every worker and waiting dispatcher takes its turn."""
+
+import logging
+import time
+from contextlib import suppress
+from functools import cache, partial
+
+from meteor_tasks.fleet.broker import PREFIX
+from meteor_tasks.fleet.fleet import LOST, Fleet
+from meteor_tasks.fleet.messages import message_id, queue_of
+from meteor_tasks.fleet.store import client_key
+from meteor_tasks.pipeline.ledger import SUSPECT_DEATHS, Ledger
+from meteor_tasks.pipeline.report import Result
+from meteor_tasks.pipeline.run import abort, finish
+from meteor_tasks.plugin.errors import Stopped
+from meteor_tasks.recipe.settings import Settings
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 1.0
+#: A longer gap between two ticks means that Redis was away, or that this process was.
+_GAP_SECONDS = 3 * TICK_SECONDS
+_TAKE_TURN = "return redis.call('SET', KEYS[1], '', 'NX', 'PX', ARGV[1])"
+
+
+class Recovery:
+    def __init__(self, fleet: Fleet, settings: Settings) -> None:
+        self._fleet = fleet
+        self._settings = settings
+        self._last_tick = self._steady_since = time.monotonic()
+
+    def tick(self) -> None:
+        """Call it every `TICK_SECONDS`."""
+        turn_ms = int(900 * TICK_SECONDS)
+        is_our_turn = self._fleet.broker.vital(_TAKE_TURN, [f"{PREFIX}recovery"], turn_ms, patience=0)
+        if is_our_turn:
+            running = self._fleet.running()
+            ledgers = self._fleet.ledgers([run.id for run in running])
+        now = time.monotonic()
+        if now - self._last_tick > _GAP_SECONDS:
+            self._steady_since = now
+        if is_our_turn:
+            for run in running:
+                if run.id not in ledgers and not self._fleet.ended(run.id):
+                    self._fleet.store(run.id).end(Result.failure(run.id, "", LOST), run.identity)
+            self._sweep(list(ledgers.values()), steady_for=now - self._steady_since)
+        self._last_tick = time.monotonic()
+
+    def worker_lost(self, run_id: str, name: str, holder: str, how: str) -> None:
+        """A pool child has died. Its parent knows at once, so nobody need wait for the lease."""
+
+        def lose(ledger: Ledger) -> None:
+            if (unit := ledger.units.get(name)) and unit.holder == holder:
+                ledger.lose(name, unit.token, how)
+
+        store = self._fleet.store(run_id)
+        with suppress(Stopped):
+            finish(store, store.update(lose)[1], self._settings)
+
+    def _sweep(self, ledgers: list[Ledger], steady_for: float) -> None:
+        waiting = cache(self._fleet.messages.waiting)
+        for ledger in ledgers:
+            # After an outage every lease has run out. The living get time to renew theirs.
+            may_judge = steady_for > ledger.lease / 3
+            store = self._fleet.store(ledger.id)
+            with suppress(Stopped):
+                if may_judge and ledger.client and not self._is_waiting(ledger.client):
+                    log.warning("%s: its dispatcher is gone, so workers take over", ledger.recipe, extra=_of(ledger))
+                    ledger = store.update(Ledger.detach)[1]
+                for name, unit in list(ledger.units.items()):
+                    queue = queue_of(ledger, unit)
+                    if not ledger.is_overdue(unit):
+                        continue
+                    if unit.token and may_judge:
+                        log.warning("%s: %s lost its worker", ledger.recipe, ledger.describe(unit), extra=_of(ledger))
+                        store.update(partial(Ledger.expire, name=name))
+                    elif not unit.token and message_id(ledger, unit) not in waiting(
+                        queue, "" if queue else ledger.client
+                    ):
+                        store.update(partial(Ledger.resend, name=name, message=unit.message))
+                        self._give_up_if_mute(ledger)
+                finish(store, ledger, self._settings)
+        self._try_a_suspect(ledgers)
+
+    def _try_a_suspect(self, ledgers: list[Ledger]) -> None:
+        suspects = [(each, unit) for each in ledgers for unit in each.units.values() if unit.deaths >= SUSPECT_DEATHS]
+        if suspects and all(unit.parked for _, unit in suspects):
+            ledger, unit = min(suspects, key=lambda suspect: suspect[1].due)
+            with suppress(Stopped):
+                self._fleet.store(ledger.id).update(partial(Ledger.resend, name=unit.name, message=unit.message))
+
+    def _give_up_if_mute(self, ledger: Ledger) -> None:
+        limit = self._settings.outage_seconds
+        if self._fleet.mute_since and time.monotonic() - self._fleet.mute_since > limit:
+            why = f"Redis has taken no message for {limit:g} s; is it at its maxmemory?"
+            abort(self._fleet.store(ledger.id), why, self._settings)
+
+    def _is_waiting(self, client: str) -> bool:
+        return bool(self._fleet.broker.call(lambda db: db.exists(client_key(client))))
+
+
+def _of(ledger: Ledger) -> dict[str, str]:
+    return {"run_id": ledger.id}

@@ -1,0 +1,1 @@
+"""The graph that collected records make, for `meteor graph`."""

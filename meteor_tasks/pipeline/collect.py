@@ -1,0 +1,120 @@
+"""The steps that make batches: plan, extract and process. A batch is lines of Record JSON."""
+
+import hashlib
+from collections.abc import Iterator
+from itertools import islice
+
+import orjson
+
+from meteor_tasks.pipeline.attempt import Attempt
+from meteor_tasks.pipeline.units import Emitted, unit_name
+from meteor_tasks.plugin import Context, Permanent, PluginError, Record, Rejected, Transient
+
+BATCH_RECORDS = 500
+BATCH_BYTES = 4 * 2**20
+MAX_RECORD_BYTES = 16 * 2**20
+MAX_PROCESSED_BYTES = 128 * 2**20
+MAX_PARTS = 100_000
+
+
+def plan(attempt: Attempt) -> None:
+    parts = list(islice(attempt.job.recipe.source.plugin.parts(attempt.ctx), MAX_PARTS + 1))
+    if len(parts) > MAX_PARTS:
+        raise Permanent(f"the source has more than the limit of {MAX_PARTS:,} parts")
+    attempt.outcome.blob, attempt.outcome.size = attempt.blob_name(), len(parts)
+    # Through JSON even in a local run, so that an extractor behaves the same on a fleet.
+    attempt.store.put_parts(attempt.outcome.blob, orjson.loads(orjson.dumps(parts)))
+
+
+def extract(attempt: Attempt) -> None:
+    ledger, unit = attempt.ledger, attempt.unit
+    assert unit.part is not None
+    wanted = None if ledger.limit is None else ledger.limit - (ledger.records - unit.records)
+    records = iter(attempt.job.recipe.source.plugin.extract(attempt.ctx, attempt.store.part(ledger.plan, unit.part)))
+    batcher = _Batcher(attempt)
+    try:
+        for line in islice(_lines(attempt.ctx, records), wanted):
+            batcher.add(line)
+    except Exception as error:
+        # What was read is still delivered, unless the part is about to be read again.
+        if not isinstance(error, Transient) or unit.retries >= attempt.job.settings.max_retries:
+            attempt.last_batch = batcher.cut()
+        raise
+    finally:
+        getattr(records, "close", lambda: None)()
+    attempt.last_batch = batcher.cut()
+
+
+def process(attempt: Attempt) -> None:
+    ctx, processors = attempt.ctx, attempt.job.recipe.processors
+    lines, size = attempt.lines(), 0
+    for position, line in enumerate(lines):
+        ctx.sleep()
+        record = Record.from_json(line)
+        urn, edges = record.entity.urn, record.edges
+        try:
+            for attempt.plugin in processors:
+                record = attempt.plugin.plugin.process(ctx, record)
+            lines[position] = _encoded(Record(record.entity, edges))
+        except PluginError as error:
+            raise Permanent(str(error) if urn in str(error) else f"{urn}: {error}") from None
+        ctx.tally.count("renamed", record.entity.urn != urn)
+        if (size := size + len(lines[position])) > MAX_PROCESSED_BYTES:
+            raise Permanent(f"a processed batch is larger than the limit of {MAX_PROCESSED_BYTES >> 20} MiB")
+    # Under a new name, so that a second attempt still finds the batch unprocessed.
+    attempt.outcome.blob = attempt.blob_name()
+    attempt.store.put(attempt.outcome.blob, b"\n".join(lines))
+
+
+class _Batcher:
+    """A restarted part emits nothing for as long as its batches are the same as before."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self._lines: list[bytes] = []
+        self._size = self._total = 0
+        self._earlier = attempt.unit.batches
+
+    def add(self, line: bytes) -> None:
+        is_full = len(self._lines) >= BATCH_RECORDS or self._size + len(line) > BATCH_BYTES
+        if is_full and (batch := self.cut()):
+            self._attempt.emit(batch)
+        self._lines.append(line)
+        self._size += len(line)
+
+    def cut(self) -> Emitted | None:
+        if not self._lines:
+            return None
+        attempt, data, count = self._attempt, b"\n".join(self._lines), len(self._lines)
+        number, digest = attempt.outcome.size, hashlib.sha1(data, usedforsecurity=False).hexdigest()
+        self._lines, self._size, self._total = [], 0, self._total + count
+        attempt.outcome.size += 1
+        attempt.outcome.tally.count("extracted", count)
+        if number < self._earlier:
+            before = attempt.store.outcome(unit_name("batch", attempt.unit.part, number))
+            if before and before.digest == digest:
+                return None
+        self._earlier = 0
+        attempt.store.put(attempt.blob_name(number), data)
+        return Emitted(number, attempt.blob_name(number), digest, count, self._total)
+
+
+def _lines(ctx: Context, records: Iterator[Record]) -> Iterator[bytes]:
+    for record in records:
+        ctx.sleep()
+        try:
+            yield _encoded(record)
+        except Rejected as error:
+            ctx.skip(record.entity.urn or f"the {record.entity.type} {record.entity.name}", error)
+
+
+def _encoded(record: Record) -> bytes:
+    if not record.entity.urn:
+        raise Rejected("the entity has no URN")
+    try:
+        line = record.to_json()
+    except TypeError as error:
+        raise Rejected(f"the record cannot be written as JSON: {error}") from None
+    if len(line) > MAX_RECORD_BYTES:
+        raise Rejected(f"the record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB")
+    return line

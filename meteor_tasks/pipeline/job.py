@@ -1,0 +1,96 @@
+"""One run of a recipe: all that any process needs in order to do a piece of it."""
+
+import time
+import uuid
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from meteor_tasks.pipeline.ledger import Ledger, SinkEntry
+from meteor_tasks.pipeline.retry import RetryPolicy
+from meteor_tasks.plugin import Context, Plugin, Sink, SnapshotSink
+from meteor_tasks.plugin.template import Rendered
+from meteor_tasks.recipe.loader import build_recipe
+from meteor_tasks.recipe.model import Configured, Recipe
+from meteor_tasks.recipe.settings import Settings
+
+
+@dataclass(frozen=True)
+class Options:
+    dry_run: bool = False
+    limit: int | None = None
+    full: bool = False
+    allow_removals: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    settings: Settings = field(default_factory=Settings)
+    options: Options = field(default_factory=Options)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    started_at: float = field(default_factory=time.time)
+
+    @property
+    def policy(self) -> RetryPolicy:
+        return RetryPolicy(self.settings.max_retries, self.settings.retry_initial_interval_seconds)
+
+    def context(self, configured: Configured[Plugin], **parts: Any) -> Context:
+        source = self.recipe.source
+        return Context(
+            scope=self.recipe.scope,
+            service=source.plugin.service or source.name,
+            recipe=self.recipe.name,
+            run_id=self.id,
+            started_at=datetime.fromtimestamp(self.started_at, UTC),
+            mask=self.recipe.mask,
+            backoff=None if isinstance(configured.plugin, Sink) else self.policy.delay,
+            **parts,
+        )
+
+    def new_ledger(self) -> Ledger:
+        recipe, settings = self.recipe, self.settings
+        sinks = [
+            SinkEntry(
+                sink.name,
+                snapshot=isinstance(sink.plugin, SnapshotSink),
+                local=sink.plugin.local,
+                tracked=recipe.tracks(sink.plugin),
+            )
+            for sink in recipe.sinks
+        ]
+        return Ledger(
+            id=self.id,
+            recipe=recipe.name,
+            identity=recipe.identity,
+            started_at=self.started_at,
+            sinks=sinks,
+            has_processors=bool(recipe.processors),
+            removals=recipe.removals,
+            concurrency=recipe.concurrency,
+            queue=recipe.queue,
+            dry_run=self.options.dry_run,
+            limit=self.options.limit,
+            stop_on_sink_error=settings.stop_on_sink_error,
+            window=settings.window,
+            max_staged=int(settings.max_staged_mb * 2**20),
+            lease=settings.lease_seconds,
+        )
+
+    def to_data(self) -> dict[str, Any]:
+        """JSON data that holds the recipe's secrets in clear."""
+        recipe = self.recipe
+        return {
+            "recipe": {"file": recipe.file, "rendered": asdict(recipe.rendered), "folder": str(recipe.folder)},
+            "settings": asdict(self.settings),
+            "options": asdict(self.options),
+            "id": self.id,
+            "started_at": self.started_at,
+        }
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> Self:
+        source = data["recipe"]
+        recipe = build_recipe(source["file"], Rendered(**source["rendered"]), Path(source["folder"]))
+        return cls(recipe, Settings(**data["settings"]), Options(**data["options"]), data["id"], data["started_at"])

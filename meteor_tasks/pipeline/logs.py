@@ -1,0 +1,90 @@
+"""Log lines that carry the run's id and no secret, whichever library writes them."""
+
+import logging
+import sys
+import traceback
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from typing import Any
+
+import orjson
+
+from meteor_tasks.plugin.secrets import Masker
+
+# Below WARNING, drivers log whole requests, with tokens that no config holds.
+_TRUSTED = ("meteor_tasks", "celery", "kombu", "flower", "tornado")
+
+_run_id: ContextVar[str] = ContextVar("run_id", default="")
+_maskers: list[weakref.ref[Masker]] = []
+
+
+def hide(masker: Masker) -> None:
+    """For as long as the masker lives, it masks every line that this process logs."""
+    _maskers.append(weakref.ref(masker, _maskers.remove))
+
+
+@contextmanager
+def about(run_id: str) -> Iterator[None]:
+    token = _run_id.set(run_id)
+    try:
+        yield
+    finally:
+        _run_id.reset(token)
+
+
+def guard(handler: logging.Handler, log_format: str) -> None:
+    """Make a handler, ours or Celery's, safe to log to."""
+    handler.addFilter(_is_worth_logging)
+    handler.setFormatter(_Formatter(handler.formatter or logging.Formatter(), as_json=log_format == "json"))
+
+
+def to_stderr(level: str, log_format: str) -> None:
+    handler = _StderrHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+    guard(handler, log_format)
+    logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+
+
+class _StderrHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since the progress display replaces it.
+        print(self.format(record), file=sys.stderr)
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, inner: logging.Formatter, as_json: bool) -> None:
+        super().__init__()
+        self._inner = inner
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        run_id = getattr(record, "run_id", _run_id.get())
+        if not self._as_json:
+            first, newline, rest = _masked(self._inner.format(record)).partition("\n")
+            return f"{first} [run {run_id}]{newline}{rest}" if run_id else first + newline + rest
+        line: dict[str, Any] = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": _masked(record.getMessage()),
+        }
+        if run_id:
+            line["run_id"] = run_id
+        if record.exc_info:
+            line["traceback"] = _masked("".join(traceback.format_exception(record.exc_info[1])))
+        return orjson.dumps(line).decode()
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.WARNING or record.name.partition(".")[0] in _TRUSTED
+
+
+def _masked(text: str) -> str:
+    for reference in list(_maskers):
+        if masker := reference():
+            text = masker(text)
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,45 @@
+"""The runner's few calls to telemetry. They cost nothing, and import nothing, while it is off."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from meteor_tasks.pipeline.job import Job
+from meteor_tasks.pipeline.ledger import Ledger
+from meteor_tasks.pipeline.report import Result
+from meteor_tasks.pipeline.units import Unit
+from meteor_tasks.recipe.registry import has_module
+from meteor_tasks.recipe.settings import Settings
+
+#: Takes what an attempt counted, and its error if any.
+SpanEnd = Callable[[dict[str, int], str], None]
+
+MISSING = "OTEL_ENABLED needs OpenTelemetry: pip install 'meteor-tasks[otel]'"
+
+
+def is_installed() -> bool:
+    return has_module("opentelemetry.exporter.otlp.proto.grpc")
+
+
+@contextmanager
+def span(job: Job, ledger: Ledger, unit: Unit) -> Iterator[SpanEnd]:
+    if job.settings.otel_enabled and is_installed():
+        from meteor_tasks.pipeline.otel import exporter
+
+        with exporter(job.settings).span(ledger, unit) as end:
+            yield end
+    else:
+        yield lambda counts, error: None
+
+
+def flush() -> None:
+    """Before a process exits."""
+    if otel := sys.modules.get("meteor_tasks.pipeline.otel"):
+        otel.flush()
+
+
+def finished(settings: Settings, result: Result) -> None:
+    if settings.otel_enabled and is_installed():
+        from meteor_tasks.pipeline.otel import exporter
+
+        exporter(settings).finished(result)

@@ -1,0 +1,189 @@
+"""Reads recipes, and reports every problem in them at once."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from marshmallow import ValidationError
+
+from meteor_tasks.plugin import PluginError, StreamingSink
+from meteor_tasks.plugin.fields import BASE_FOLDER
+from meteor_tasks.plugin.template import Rendered, render
+from meteor_tasks.plugin.yaml import Map, Seq, TextError
+from meteor_tasks.recipe import registry
+from meteor_tasks.recipe.model import Configured, Recipe
+from meteor_tasks.recipe.problems import Document, Invalid, Keys, Problem, read_file
+from meteor_tasks.recipe.schema import MAX_PLUGINS, RecipeSchema
+from meteor_tasks.recipe.variables import HOW_TO_SET
+
+#: The http sink fills these for each record.
+_RECORD_FIELDS = ("Urn", "Type", "Name", "Source", "Description")
+_SCHEMA = RecipeSchema()
+
+
+@dataclass
+class Loaded:
+    recipes: list[Recipe] = field(default_factory=list)
+    #: The problems of each file that cannot run.
+    invalid: dict[Path, list[Problem]] = field(default_factory=dict)
+
+
+def recipe_files(path: Path, ignore: Iterable[Path | None] = ()) -> list[Path]:
+    """The file itself, or a folder's own YAML files but for hidden ones and those in `ignore`."""
+    if not path.is_dir():
+        return [path]
+    ignored = {file.resolve() for file in ignore if file}
+    try:
+        files = [
+            file
+            for file in sorted(path.iterdir())
+            if file.suffix.lower() in (".yaml", ".yml") and not file.name.startswith(".") and not file.is_dir()
+        ]
+    except OSError as error:
+        raise Invalid(Problem(str(path), 0, str(error.strerror))) from None
+    if files := [file for file in files if file.resolve() not in ignored]:
+        return files
+    raise Invalid(Problem(str(path), 0, "this folder holds no .yaml or .yml recipe"))
+
+
+def load_all(files: Iterable[Path], variables: Mapping[str, str]) -> Loaded:
+    loaded = Loaded()
+    by_name: dict[str, list[Recipe]] = {}
+    for file in files:
+        try:
+            recipe = load_recipe(file, variables)
+            by_name.setdefault(recipe.name, []).append(recipe)
+        except Invalid as error:
+            loaded.invalid[file] = error.problems
+    for name, namesakes in by_name.items():
+        if len(namesakes) == 1:
+            loaded.recipes += namesakes
+            continue
+        for recipe in namesakes:
+            other = next(each.file for each in namesakes if each is not recipe)
+            document = Document(recipe.file, recipe.rendered.parse())
+            loaded.invalid[Path(recipe.file)] = [document.problem(("name",), f"{other} is also named {name}")]
+    return loaded
+
+
+def load_recipe(file: Path, variables: Mapping[str, str]) -> Recipe:
+    try:
+        rendered = render(read_file(file), variables, keep=_RECORD_FIELDS, hint=HOW_TO_SET)
+    except TextError as error:
+        raise Invalid(Problem(str(file), error.line, error.message)) from None
+    return build_recipe(str(file), rendered, Path.cwd())
+
+
+def build_recipe(file: str, rendered: Rendered, folder: Path) -> Recipe:
+    """Relative paths in it are relative to `folder`."""
+    try:
+        unset = [Problem(file, error.line, error.message) for error in rendered.unset()]
+        root = rendered.parse(lenient=True)
+    except TextError as error:
+        raise Invalid(Problem(file, error.line, error.message)) from None
+    if not isinstance(root, Map):
+        raise Invalid(Problem(file, 1, "a recipe is a YAML map with the keys version, source and sinks"))
+
+    checker = _Checker(Document(file, root))
+    token = BASE_FOLDER.set(folder)
+    try:
+        keys = checker.own_keys()
+        source = checker.plugin("extractor", ("source",), _get(root, "source"))
+        processors, sinks = checker.plugins("processor"), checker.plugins("sink")
+    finally:
+        BASE_FOLDER.reset(token)
+    if keys.get("removals"):
+        checker.problems += _removal_problems(checker.document, sinks)
+    # A key whose variable is not set would otherwise be reported twice.
+    problems = unset + [problem for problem in checker.problems if problem.line not in {each.line for each in unset}]
+    if problems or not source:
+        raise Invalid(*problems)
+
+    name = keys.get("name") or Path(file).stem
+    no_scope = checker.document.problem(("source",), f"has no scope, so URNs use the recipe's name, {name}", True)
+    return Recipe(
+        name=name,
+        scope=keys["source"].get("scope", name),
+        source=source,
+        processors=list(processors.values()),
+        sinks=list(sinks.values()),
+        concurrency=keys["source"]["concurrency"],
+        incremental=keys["incremental"],
+        removals=keys["removals"],
+        queue=keys.get("queue"),
+        schedule=keys.get("schedule"),
+        warnings=[] if "scope" in keys["source"] else [no_scope],
+        file=file,
+        rendered=rendered,
+        folder=folder,
+    )
+
+
+class _Checker:
+    """Goes on past each problem, so that one lint shows them all."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.problems: list[Problem] = []
+
+    def own_keys(self) -> dict[str, Any]:
+        try:
+            return dict(_SCHEMA.load(self.document.root))
+        except ValidationError as error:
+            self.problems += self.document.problems(error.messages, _SCHEMA)
+            return {}
+
+    def plugins(self, kind: str) -> dict[int, Configured[Any]]:
+        entries = _get(self.document.root, f"{kind}s")
+        listed = entries[:MAX_PLUGINS] if isinstance(entries, Seq) else []
+        found = {number: self.plugin(kind, (f"{kind}s", number), entry) for number, entry in enumerate(listed)}
+        return {number: configured for number, configured in found.items() if configured}
+
+    def plugin(self, kind: str, keys: Keys, entry: Any) -> Configured[Any] | None:
+        """None if it has a problem. Those of the entry's own shape are left to `own_keys`."""
+        name, config = self._name(kind, keys, entry), _get(entry, "config") or {}
+        if not isinstance(name, str) or not isinstance(config, dict):
+            return None
+        try:
+            plugin = registry.find(kind, name)
+        except registry.PluginNotFound as error:
+            self._add((*keys, "name" if _get(entry, "name") else "type"), str(error))
+            return None
+        schema = plugin.Config()
+        try:
+            instance = plugin.create(schema.load(config))
+        except ValidationError as error:
+            self.problems += self.document.problems(error.messages, schema, (*keys, "config"))
+        except PluginError as error:
+            self._add((*keys, "config"), str(error))
+        except Exception as error:
+            # Its message may quote a secret, and none is known until the config has loaded.
+            self._add((*keys, "config"), f"the {kind} {name} fails on this config with a {type(error).__name__}")
+        else:
+            return Configured(str(name), instance, self.document.problem(keys, "").line)
+        return None
+
+    def _name(self, kind: str, keys: Keys, entry: Any) -> Any:
+        name = _get(entry, "name")
+        if kind != "extractor" or not isinstance(entry, Map):
+            return name
+        other = _get(entry, "type")
+        if name is None and other is None:
+            self._add((*keys, "name"), "is required")
+        elif None not in (name, other) and name != other:
+            self._add((*keys, "type"), "is another spelling of name, and differs from it")
+        return other if name is None else name
+
+    def _add(self, keys: Keys, message: str) -> None:
+        self.problems.append(self.document.problem(keys, message))
+
+
+def _removal_problems(document: Document, sinks: dict[int, Configured[Any]]) -> Iterator[Problem]:
+    for number, sink in sinks.items():
+        if isinstance(sink.plugin, StreamingSink) and not sink.plugin.local and (why := sink.plugin.removal_problem()):
+            yield document.problem(("sinks", number), f"{sink.name} cannot be used with `removals: true`: {why}")
+
+
+def _get(data: Any, key: str) -> Any:
+    return next((value for name, value in data.items() if name.lower() == key), None) if isinstance(data, Map) else None

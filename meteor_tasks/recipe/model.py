@@ -1,0 +1,67 @@
+"""A recipe that has passed every check."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import orjson
+
+from meteor_tasks.plugin import Extractor, Plugin, Processor, Sink, StreamingSink
+from meteor_tasks.plugin.config import secrets_in
+from meteor_tasks.plugin.secrets import Masker
+from meteor_tasks.plugin.template import Rendered
+from meteor_tasks.recipe.problems import Problem
+
+if TYPE_CHECKING:
+    from meteor_tasks.recipe.schedule import Schedule
+
+P_co = TypeVar("P_co", bound=Plugin, covariant=True)
+
+
+@dataclass(frozen=True)
+class Configured(Generic[P_co]):
+    name: str
+    plugin: P_co
+    line: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    scope: str
+    source: Configured[Extractor]
+    processors: list[Configured[Processor]]
+    sinks: list[Configured[Sink]]
+    concurrency: int
+    incremental: bool
+    removals: bool
+    queue: str | None
+    schedule: "Schedule | None"
+    warnings: list[Problem]
+    #: These three are all that another process needs to build the same recipe.
+    file: str
+    rendered: Rendered
+    folder: Path
+
+    @property
+    def plugins(self) -> list[Configured[Plugin]]:
+        return [self.source, *self.processors, *self.sinks]
+
+    @cached_property
+    def mask(self) -> Masker:
+        return Masker(secrets_in([each.plugin.config for each in self.plugins]))
+
+    @cached_property
+    def identity(self) -> str:
+        """Differs between staging and production, and stays when a password is changed."""
+        return fingerprint(self.name, self.scope, self.source.name, self.source.plugin.address())
+
+    def tracks(self, sink: Sink) -> bool:
+        """Whether what this sink has accepted is remembered from run to run."""
+        return (self.incremental or self.removals) and isinstance(sink, StreamingSink) and not sink.local
+
+
+def fingerprint(*data: object) -> str:
+    return hashlib.sha256(orjson.dumps(data, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]

@@ -1,0 +1,118 @@
+"""What is wrong with a file, and where."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from marshmallow import Schema
+
+from meteor_tasks.plugin import Permanent
+from meteor_tasks.plugin.config import nested_schema
+from meteor_tasks.plugin.files import read_text
+from meteor_tasks.plugin.yaml import Map, Place, Seq
+
+MAX_FILE_BYTES = 2**20
+
+Keys = tuple[str | int, ...]
+
+_PLAIN_WORDS = {
+    "Missing data for required field.": "is required",
+    "Field may not be null.": "needs a value",
+    "Invalid input type.": "must be a map of keys and values",
+    "Not a valid mapping type.": "must be a map of keys and values",
+    "Invalid type.": "must be a list",
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    line: int
+    message: str
+    is_warning: bool = False
+
+    def __str__(self) -> str:
+        where = f"{self.file}:{self.line}: " if self.line else f"{self.file}: " if self.file else ""
+        return f"{where}{'warning: ' if self.is_warning else ''}{self.message}"
+
+
+class Invalid(Exception):
+    """A recipe, a variable file or a setting cannot be used."""
+
+    def __init__(self, *problems: Problem) -> None:
+        self.problems = sorted(dict.fromkeys(problems), key=lambda problem: problem.line)
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+def read_file(path: Path) -> str:
+    try:
+        return read_text(path, MAX_FILE_BYTES)
+    except Permanent as error:
+        raise Invalid(Problem("", 0, str(error))) from None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+class Document:
+    """A parsed file, in which problems are placed by their keys."""
+
+    def __init__(self, file: str, root: Any) -> None:
+        self.file = file
+        self.root = root
+
+    def problem(self, keys: Keys, message: str, is_warning: bool = False) -> Problem:
+        place = self._place(keys)
+        line = place.line
+        # A script's own line, as in `line 3: ...`, becomes a line of the file.
+        if inner := re.match(r"line (\d+): ", message):
+            line, message = place.value_line + int(inner[1]) - 1, message[inner.end() :]
+        label = "".join(f"[{key}]" if isinstance(key, int) else f".{_safe(key)}" for key in keys).removeprefix(".")
+        return Problem(self.file, line, f"{label}: {message}" if label else message, is_warning)
+
+    def problems(self, messages: Any, schema: Schema | None, keys: Keys = ()) -> Iterator[Problem]:
+        """From the `messages` of marshmallow's `ValidationError`."""
+        if isinstance(messages, dict):
+            known = {field.data_key or name: field for name, field in schema.fields.items()} if schema else {}
+            for key, inner in messages.items():
+                if inner == ["Unknown field."]:
+                    yield self.problem((*keys, key), f"unknown key{did_you_mean(key, known)}")
+                elif key == "_schema":
+                    yield from self.problems(inner, None, keys)
+                else:
+                    below = schema if isinstance(key, int) else nested_schema(known.get(key))
+                    yield from self.problems(inner, below, (*keys, key))
+        elif isinstance(messages, list):
+            for message in messages:
+                yield from self.problems(message, schema, keys)
+        else:
+            yield self.problem(keys, _plain(str(messages)))
+
+    def _place(self, keys: Keys) -> Place:
+        """Of the deepest of the keys that the file has."""
+        node, place = self.root, Place(1, 1)
+        for key in keys:
+            if isinstance(node, Map):
+                name = key if key in node else next((name for name in node if name.lower() == key), None)
+                if name is None:
+                    break
+                node, place = node[str(name)], node.places[str(name)]
+            elif isinstance(node, Seq) and isinstance(key, int) and key < len(node):
+                node, place = node[key], node.places[key]
+        return place
+
+
+def _plain(message: str) -> str:
+    if message in _PLAIN_WORDS:
+        return _PLAIN_WORDS[message]
+    return message[0].lower() + message[1:].rstrip(".") if re.match(r"(Not|Must|Shorter|Longer) ", message) else message
+
+
+def _safe(key: str) -> str:
+    """`password:hunter2`, with the space forgotten, is a key to YAML."""
+    return re.sub(r"(?s)([:= ]).+", r"\1...", key)[:80]

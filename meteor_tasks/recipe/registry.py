@@ -1,0 +1,79 @@
+"""Finds plugins, built in or not, through entry points. None is imported until it is asked for."""
+
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+
+from meteor_tasks.plugin import Extractor, Plugin, Processor, Sink
+from meteor_tasks.recipe.problems import did_you_mean
+
+KINDS: dict[str, type[Plugin]] = {"extractor": Extractor, "processor": Processor, "sink": Sink}
+
+# Meteor's extractors that we lack, by the one of ours that can serve in their place.
+_STAND_INS = {
+    "sql": ("mssql", "oracle", "presto", "redshift"),
+    "http": (
+        *("confluence", "couchdb", "github", "grafana", "kubernetes", "notion"),
+        *("opsgenie", "pagerduty", "redash", "tableau"),
+    ),
+    "": ("bigtable", "cassandra", "gcs", "gsuite", "optimus"),
+}
+
+
+class PluginNotFound(Exception):
+    pass
+
+
+def names(kind: str) -> list[str]:
+    return sorted(_entries()[kind])
+
+
+@cache
+def find(kind: str, name: str) -> type[Plugin]:
+    entry = _entries()[kind].get(name)
+    if entry is None:
+        raise PluginNotFound(_why_missing(kind, name))
+    try:
+        plugin = entry.load()
+    except Exception as error:
+        raise PluginNotFound(f"the {kind} {name} cannot be imported: {type(error).__name__}: {error}") from None
+    if not (isinstance(plugin, type) and issubclass(plugin, KINDS[kind])):
+        raise PluginNotFound(f"{entry.value} is not a subclass of {KINDS[kind].__name__}")
+    return plugin
+
+
+def installed(kind: str) -> dict[str, type[Plugin]]:
+    """One broken plugin does not hide the others."""
+    found = {}
+    for name in names(kind):
+        try:
+            found[name] = find(kind, name)
+        except PluginNotFound:
+            continue
+    return found
+
+
+def nearest_kind(name: str) -> str:
+    """Of the plugin that a misspelt name is most like."""
+    return next((kind for kind in KINDS if did_you_mean(name, names(kind))), "extractor")
+
+
+def has_module(name: str) -> bool:
+    try:
+        return find_spec(name) is not None
+    except ImportError:
+        return False
+
+
+@cache
+def _entries() -> dict[str, dict[str, EntryPoint]]:
+    everything = entry_points()
+    return {kind: {entry.name: entry for entry in everything.select(group=f"meteor_tasks.{kind}s")} for kind in KINDS}
+
+
+def _why_missing(kind: str, name: str) -> str:
+    for stand_in, lacking in _STAND_INS.items():
+        if kind == "extractor" and name in lacking:
+            advice = f"; the {stand_in} extractor can serve in its place" if stand_in else ""
+            return f"Meteor's {name} extractor is not in meteor-tasks yet{advice}"
+    return f"no {kind} is named {name}{did_you_mean(name, names(kind)) or '; see `meteor plugins list`'}"

@@ -1,0 +1,73 @@
+"""The keys of a recipe itself. Each plugin's own schema checks what is under its `config`."""
+
+from typing import TYPE_CHECKING, Any
+
+from marshmallow import ValidationError, fields, validate
+
+from meteor_tasks.plugin import Config
+
+if TYPE_CHECKING:
+    from meteor_tasks.recipe.schedule import Schedule
+
+MAX_PLUGINS = 100
+_NAME = validate.Regexp(r"[^\x00-\x1f]{1,200}\Z", error="must be one line of 1 to 200 characters")
+
+
+class ScheduleSchema(Config):
+    cron = fields.String(required=True, metadata={"doc": "Five fields, as in crontab."})
+    timezone = fields.String(load_default="UTC", metadata={"doc": "A name such as Europe/Berlin."})
+
+
+class ScheduleField(fields.Nested):
+    """A section, or just its `cron`."""
+
+    def _deserialize(self, value: Any, *args: Any, **kwargs: Any) -> "Schedule":
+        from meteor_tasks.recipe.schedule import Schedule  # few recipes need it
+
+        section = super()._deserialize({"cron": value} if isinstance(value, str) else value, *args, **kwargs)
+        try:
+            return Schedule(**section)
+        except ValueError as error:
+            raise ValidationError(str(error)) from None
+
+
+class PluginSchema(Config):
+    name = fields.String(required=True, metadata={"doc": "The plugin."})
+    config = fields.Dict(metadata={"doc": "The plugin's own keys."})
+
+
+class SourceSchema(PluginSchema):
+    name = fields.String(metadata={"doc": "The extractor."})
+    type = fields.String(metadata={"doc": "Another spelling of `name`."})
+    scope = fields.String(validate=_NAME, metadata={"doc": "The namespace in URNs. By default, the recipe's name."})
+    concurrency = fields.Integer(
+        load_default=8,
+        validate=validate.Range(1, 1000),
+        metadata={"doc": "Most parts read at once across the fleet, which caps the connections to the source."},
+    )
+
+
+class RecipeSchema(Config):
+    name = fields.String(validate=_NAME, metadata={"doc": "A unique name. By default, the file's."})
+    version = fields.String(
+        required=True, validate=validate.OneOf(["v1beta1"], error="must be v1beta1"), metadata={"doc": "The format."}
+    )
+    source = fields.Nested(SourceSchema, required=True, metadata={"doc": "Where the records come from."})
+    processors = fields.List(
+        fields.Nested(PluginSchema),
+        validate=validate.Length(max=MAX_PLUGINS),
+        metadata={"doc": "What changes each record, in order."},
+    )
+    sinks = fields.List(
+        fields.Nested(PluginSchema),
+        required=True,
+        validate=validate.Length(1, MAX_PLUGINS, error="must list from {min} to {max} sinks"),
+        metadata={"doc": "Where the records go."},
+    )
+    incremental = fields.Boolean(load_default=False, metadata={"doc": "Send streaming sinks only what changed."})
+    removals = fields.Boolean(load_default=False, metadata={"doc": "Remove from streaming sinks what is gone."})
+    schedule = ScheduleField(ScheduleSchema, metadata={"doc": "When `celery -A meteor_tasks beat` runs it."})
+    queue = fields.String(
+        validate=validate.Regexp(r"[\w.-]{1,100}\Z", error="may hold only letters, digits and _ . -"),
+        metadata={"doc": "Extract only on workers started with `-Q` and this name."},
+    )
