@@ -5,7 +5,8 @@ A part's queries reach each catalog through an index, so that a part costs the s
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from meteor_tasks.extractors.postgres.server import Rows, Session, Vanished
@@ -255,7 +256,7 @@ def _array(oids: Iterable[int]) -> str:
 
 
 def _grouped(rows: Rows) -> defaultdict[Any, list[tuple[Any, ...]]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row[0]].append(row)
+    groups: defaultdict[Any, list[tuple[Any, ...]]] = defaultdict(list)
+    for key, run in groupby(rows, itemgetter(0)):
+        groups[key].extend(run)
     return groups

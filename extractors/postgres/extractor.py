@@ -15,8 +15,8 @@ class Postgres(TablesExtractor):
     """Tables and views from every database of a PostgreSQL server.
 
     It reads `pg_catalog` in a few bulk queries for each part, and never a row of a table. Any role that may
-    connect sees everything: it needs no grant. It needs PostgreSQL 12 or later, and works on a standby and
-    through PgBouncer in any but statement mode.
+    connect sees everything: it needs no grant. It needs PostgreSQL 12 or later, and works through
+    PgBouncer in session or transaction mode.
 
     | Property | Holds |
     |---|---|

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from meteor_tasks.plugin import ConfigError, Context, Permanent, PluginError, Transient
@@ -102,8 +103,8 @@ def _rows(result: Any, is_raw: bool, step: int = 1000) -> Rows:
 
     decoder = Transformer(_raw_text_adapters() if is_raw else None)
     decoder.set_pgresult(result)
-    for start in range(0, result.ntuples, step):
-        yield from decoder.load_rows(start, min(start + step, result.ntuples), tuple)
+    starts = range(0, result.ntuples, step)
+    return chain.from_iterable(decoder.load_rows(start, min(start + step, result.ntuples), tuple) for start in starts)
 
 
 def _raw_text_adapters() -> "psycopg.adapt.AdaptersMap":

@@ -48,6 +48,7 @@ class Catalog:
         self._inspector = inspect(connection)
         self._dialect = connection.dialect
         self._listings: dict[TableName, dict[str, str]] = {}
+        self.default_schema = self._stored(self._inspector.default_schema_name or "")
         if service in _CURRENT_DATABASE:
             self._database = connection.scalar(text(_CURRENT_DATABASE[service]))
         else:
@@ -75,6 +76,9 @@ class Catalog:
                         kinds |= dict.fromkeys(map(self._stored, listing(self._schema(container))), kind)
             self._listings[container] = kinds
         return self._listings[container]
+
+    def has(self, name: TableName) -> bool:
+        return name.table in self.kinds(name._replace(table=""))
 
     def spelt(self, name: TableName) -> TableName:
         """The table of this name, or else the one whose name differs only by case."""

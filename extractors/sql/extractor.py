@@ -25,8 +25,9 @@ class Sql(TablesExtractor):
 
     That includes SQL Server, Oracle, Trino, Redshift, DuckDB and SQLite. Install the dialect and its driver, and
     give SQLAlchemy's URL: `mssql+pymssql://user:password@host/shop`, `oracle+oracledb://...`, `sqlite:///shop.db`.
-    A file is opened read-only, and a relative one is found from where the command was typed. For PostgreSQL and
-    MySQL, their own extractors are faster and give more.
+    A file is opened read-only, and a relative one is found from where the command was typed. For DuckDB install
+    `duckdb-sqlalchemy`; `duckdb-engine` 0.17 cannot reflect columns under SQLAlchemy 2.1. For PostgreSQL and MySQL,
+    their own extractors are faster and give more.
 
     It reads every schema of the URL's database but the system's own, and never a row of a table. It asks
     SQLAlchemy for a part's tables in bulk; a dialect that cannot answer in bulk makes queries for each table, and
@@ -58,7 +59,7 @@ class Sql(TablesExtractor):
 
     drivers = {"sqlalchemy": "meteor-tasks[sql]", "sqlglot": "meteor-tasks[lineage]"}
     tags = ("database", "sql")
-    tested_against = "real SQLite, PostgreSQL 15 and MariaDB 10.11"
+    tested_against = "real SQLite, PostgreSQL 15 and MariaDB 10.11; once, outside the test suite, DuckDB"
     entities = {"table": "urn:{dialect}:{scope}:table:{database}[.{schema}].{table}"}
 
     class Config(TablesConfig):
@@ -145,12 +146,20 @@ class Sql(TablesExtractor):
         return list(found.values())
 
     def _find_sources(self, ctx: Context, catalog: "Catalog", readable: list[TableName], view: Table) -> None:
-        """Spell what a view reads as the server does: its SQL may use another case, or SQLite's `main`."""
+        """Find what a view reads. Its SQL may use another case, or leave out the default schema."""
         for read in map(from_query, self.parse(ctx, view).tables):
-            holder = TableName(read.database, "" if self.service == "sqlite" else read.schema, "")
-            alike = (container for container in readable if str(container).lower() == str(holder).lower())
-            if container := holder if holder in readable else next(alike, None):
-                name = view.reported_as[read] = catalog.spelt(container._replace(table=read.table))
-                if self.config["column_lineage"] and self.wants(name) and name.table in catalog.kinds(container):
+            schemas = ["" if self.service == "sqlite" else read.schema]
+            if read.schema and read.schema.lower() == view.name.schema.lower():
+                schemas.append(catalog.default_schema)
+            places = (_container(readable, TableName(read.database, schema, "")) for schema in schemas)
+            names = (catalog.spelt(place._replace(table=read.table)) for place in places if place)
+            if name := next(filter(catalog.has, names), None):
+                view.reported_as[read] = name
+                if self.config["column_lineage"] and self.wants(name):
                     with suppress(Permanent), sorted_errors():
                         view.read_columns[read] = catalog.column_names(name)
+
+
+def _container(containers: list[TableName], written: TableName) -> TableName | None:
+    alike = (container for container in containers if str(container).lower() == str(written).lower())
+    return written if written in containers else next(alike, None)

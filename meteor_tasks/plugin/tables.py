@@ -167,6 +167,8 @@ class TablesExtractor(Extractor, ABC):
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
         self.selection = Selection(config, *self.levels)
+        self._picks_tables = any(config[verb].get(self.levels[-1]) for verb in ("include", "exclude"))
+        self._allowed_schemas: dict[tuple[str, ...], bool] = {}
 
     @abstractmethod
     def names(self, ctx: Context) -> Iterable[TableName]:
@@ -181,7 +183,12 @@ class TablesExtractor(Extractor, ABC):
         """The tables of the span that `self.wants`, in the order of `names`."""
 
     def wants(self, name: TableName) -> bool:
-        return self.selection.allows(*filter(None, name))
+        if self._picks_tables:
+            return self.selection.allows(*filter(None, name))
+        # Matching is slow enough to show, and here its answer is the same for a whole schema.
+        if (schema := name[:2]) not in self._allowed_schemas:
+            self._allowed_schemas[schema] = self.selection.allows(*filter(None, schema))
+        return self._allowed_schemas[schema]
 
     def urn(self, ctx: Context, name: TableName) -> str:
         return table_urn(ctx.service, ctx.scope, *name)
