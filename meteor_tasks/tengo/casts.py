@@ -1,5 +1,7 @@
 """Tengo's conversions between its own types. Each gives None where there is none."""
 
+from typing import Self
+
 from meteor_tasks.tengo.clock import LOCAL, SECOND, Time
 from meteor_tasks.tengo.layouts import format_time
 from meteor_tasks.tengo.limits import Output, deeper
@@ -49,33 +51,47 @@ def display(value: Value) -> bytes:
     """The form that a value has inside an array or map, where strings are quoted."""
     if type(value) is int:
         return b"%d" % value
-    output = Output()
-    _display(value, output, 0)
-    return bytes(output)
+    return bytes(_Display().add(value))
 
 
-def _display(value: Value, output: Output, depth: int) -> None:
-    if isinstance(value, Array):
-        depth = deeper(depth)
-        output.write(b"[")
-        for n, item in enumerate(value):
-            output.write(b", " if n else b"")
-            _display(item, output, depth)
-        output.write(b"]")
-    elif is_map(value):
-        depth = deeper(depth)
-        output.write(b"{")
-        for n, (key, item) in enumerate(value.items()):
-            output.write((b", " if n else b"") + key + b": ")
-            _display(item, output, depth)
-        output.write(b"}")
-    elif type(value) is Error:
-        output.write(b"error: ")
-        _display(value.value, output, deeper(depth))
-    elif isinstance(value, bytes | bytearray):
-        output.write(quote(value) if type(value) is bytes else value)
-    else:
-        output.write(_scalar(value).encode())
+class Nested(Output):
+    """Writes arrays in brackets and maps in braces. A subclass writes the keys and all other values."""
+
+    comma = b","
+
+    def add(self, value: Value, depth: int = 0) -> Self:
+        if isinstance(value, Array) or is_map(value):
+            is_array, depth = isinstance(value, Array), deeper(depth)
+            self.write(b"[" if is_array else b"{")
+            for n, item in enumerate(value):
+                self.write((self.comma if n else b"") + (b"" if is_array else self.label(item)))
+                self.add(item if is_array else value[item], depth)
+            self.write(b"]" if is_array else b"}")
+        else:
+            self.add_other(value, depth)
+        return self
+
+    def label(self, key: bytes) -> bytes:
+        raise NotImplementedError
+
+    def add_other(self, value: Value, depth: int) -> None:
+        raise NotImplementedError
+
+
+class _Display(Nested):
+    comma = b", "
+
+    def label(self, key: bytes) -> bytes:
+        return key + b": "
+
+    def add_other(self, value: Value, depth: int) -> None:
+        if type(value) is Error:
+            self.write(b"error: ")
+            self.add(value.value, deeper(depth))
+        elif isinstance(value, bytes | bytearray):
+            self.write(quote(value) if type(value) is bytes else value)
+        else:
+            self.write(_scalar(value).encode())
 
 
 def _scalar(value: Value) -> str:

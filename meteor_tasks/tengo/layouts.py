@@ -111,7 +111,8 @@ class _Reader:
     def token(self, token: str, following: str) -> None:
         if token in _NUMBERS:
             part, _, pattern = _NUMBERS[token]
-            self.parts[part] = number = int(self.take(pattern, token))
+            number = int(self.take(pattern, token))
+            self.parts[part.removeprefix("short_")] = 1969 + (number - 69) % 100 if part == "short_year" else number
             if part in _RANGES and number not in _RANGES[part]:
                 raise ValueError(f"the {part.removeprefix('short_')} is out of range")
             if part == "second" and not following.startswith((".", ",")):
@@ -142,8 +143,7 @@ class _Reader:
 
     def date(self) -> tuple[int, int, int]:
         parts = self.parts
-        year = 1969 + (parts["short_year"] - 69) % 100 if "short_year" in parts else parts.get("year", 0)
-        month, day = parts.get("month", 1), parts.get("day", 1)
+        year, month, day = parts.get("year", 0), parts.get("month", 1), parts.get("day", 1)
         if "day_of_year" in parts:
             if not 1 <= parts["day_of_year"] <= 365 + isleap(year):
                 raise ValueError("the day of the year is out of range")
@@ -156,7 +156,7 @@ class _Reader:
 
     def time(self) -> Time:
         parts, name = self.parts, self.abbreviation
-        hour = parts.get("hour", parts.get("short_hour", 0))
+        hour = parts.get("hour", 0)
         if "afternoon" in parts and hour <= 12:
             hour = hour % 12 + 12 * parts["afternoon"]
         wall = (*self.date(), hour, parts.get("minute", 0), parts.get("second", 0), parts.get("nanosecond", 0))

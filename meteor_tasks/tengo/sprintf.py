@@ -135,7 +135,7 @@ def _integer(number: int, verb: str, style: _Style) -> str:
         digits = digits.zfill(style.width - len(sign))
     prefix = "0o" if verb == "O" else ""
     if "#" in style.flags:
-        prefix += {"b": "0b", "x": "0x", "X": "0X", "o": "" if digits[0] == "0" else "0"}.get(verb, "")
+        prefix += "0" + verb if verb in "bxX" else "0" if verb in "oO" and digits[0] != "0" else ""
     return style.padded(sign + prefix + digits, may_use_zeros=False)
 
 
@@ -162,8 +162,8 @@ def _float(number: float, verb: str, style: _Style) -> str:
 
 def _string(text: bytes, verb: str, style: _Style) -> str:
     if verb in "xX":
-        prefix = "0x" if "#" in style.flags and text else ""
         text = text[: style.precision]
+        prefix = "0x" if "#" in style.flags and text else ""
         digits = prefix + (text.hex(" ").replace(" ", " " + prefix) if " " in style.flags else text.hex())
         return style.padded(digits.upper() if verb == "X" else digits)
     shown = runes(text)[: style.precision]

@@ -145,6 +145,9 @@ def test_execute_request_runs_side_by_side_and_keeps_the_order(serve):
     """
     assert shown(run_extractor(Http, config(serve(answer), source, concurrency="3"))) == list("012345")
 
+    source = """r := execute_request({url: base + "/gone"})[0]
+    show([is_error(r), r.value.request.url, r.value["error"]])"""
+
 
 def test_a_request_that_the_server_refuses_is_the_script_s_to_handle(serve):
     server = serve(lambda request: 404 if request.path == "/gone" else 200)

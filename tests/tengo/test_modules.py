@@ -18,6 +18,8 @@ WHEN = 'times.date(2024, 3, 5, 14, 7, 9, 120000000, "Asia/Kolkata")'
         ('format("%5.2s|%-4s|% x|%+q|%#q", "héllo", "é", "ab", "é", "a")', '   hé|é   |61 62|"\\u00e9"|`a`'),
         ('format("%U %#U %q %t %T %v %s", 233, 233, 10, true, 1.5, "a", [1])',
          "U+00E9 U+00E9 'é' '\\n' true float \"a\" [1]"),
+        ('format("%#.0x|%#O", "k", 1)', "|0o01"),
+        ('times.time_year(times.parse("06 2006", "94 2094"))', 2094),
         ('format("%6f|%f|100%", math.inf(1), math.nan())', "  +Inf|NaN|100%!(NOVERB)"),
         ("[string(1e21), string(1.5e-7), string(100.0)]", ["1000000000000000000000", "0.00000015", "100"]),
         ('[int("+5"), int(" 5"), int("1_0"), int("٥"), float("1e999"), float("0x1p-1")]', [5, *[None] * 4, 0.5]),
@@ -86,7 +88,7 @@ def test_bad_argument_is_a_script_error(expression):
 
 
 def test_times_are_in_the_host_s_zone_by_default(local_zone):
-    local_zone("Europe/Berlin")
+    local_zone("CET-1")
     assert evaluate("[string(time(0)), times.time_unix(times.date(1970, 1, 1, 1, 0, 0, 0))]") == [
         "1970-01-01 01:00:00 +0100 CET",
         0,

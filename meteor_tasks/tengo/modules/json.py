@@ -7,12 +7,13 @@ from base64 import b64encode
 from itertools import accumulate
 from typing import Any, NoReturn
 
+from meteor_tasks.tengo.casts import Nested
 from meteor_tasks.tengo.clock import Time
 from meteor_tasks.tengo.layouts import RFC3339_NANO, format_time
 from meteor_tasks.tengo.limits import MAX_VALUE_DEPTH, Output, allow_array, bounded, deeper, tick
 from meteor_tasks.tengo.native import Library
 from meteor_tasks.tengo.spelling import format_float, valid_runes
-from meteor_tasks.tengo.values import MAX_INT, MIN_INT, Array, Char, Error, Value, is_map
+from meteor_tasks.tengo.values import MAX_INT, MIN_INT, Array, Char, Error, Value
 
 library = Library()
 
@@ -66,31 +67,18 @@ def _value(data: Any, depth: int) -> Value:
 
 @library
 def encode(value: Value) -> bytearray | Error:
-    output = Output()
     try:
-        _encode(value, output, 0)
+        return bytearray(_Encoder().add(value))
     except ValueError as error:
         return Error(str(error).encode())
-    return bytearray(output)
 
 
-def _encode(value: Value, output: Output, depth: int) -> None:
-    if isinstance(value, Array):
-        depth = deeper(depth)
-        output.write(b"[")
-        for n, item in enumerate(value):
-            output.write(b"," if n else b"")
-            _encode(item, output, depth)
-        output.write(b"]")
-    elif is_map(value):
-        depth = deeper(depth)
-        output.write(b"{")
-        for n, (key, item) in enumerate(value.items()):
-            output.write(f"{',' if n else ''}{_scalar(key)}:".encode())
-            _encode(item, output, depth)
-        output.write(b"}")
-    else:
-        output.write(_scalar(value).encode())
+class _Encoder(Nested):
+    def label(self, key: bytes) -> bytes:
+        return f"{_scalar(key)}:".encode()
+
+    def add_other(self, value: Value, depth: int) -> None:
+        self.write(_scalar(value).encode())
 
 
 def _scalar(value: Value) -> str:
