@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from typing import Any
 
 from sqlglot import Dialect, MappingSchema, ParseError, exp
 from sqlglot.lineage import Node, lineage
@@ -13,13 +15,14 @@ from sqlglot.optimizer.qualify_columns import qualify_columns
 from sqlglot.optimizer.qualify_tables import qualify_tables
 from sqlglot.optimizer.scope import Scope, build_scope, traverse_scope
 
-from meteor_tasks.plugin.lineage import Table, Unreadable
+from meteor_tasks.plugin.lineage import Table, Unreadable, has_schemas
 
 #: Most nodes that parsing a query, or writing out its aliases and stars, may make.
 MAX_NODES = 200_000
+#: The parser may go back over this many tokens, and over each of the query's ten times more.
+MAX_TOKENS_REREAD = 50_000
 
 _DIALECTS = {"mariadb": "mysql", "postgresql": "postgres", "mssql": "tsql", "sqlserver": "tsql"}
-_WITHOUT_SCHEMAS = {"mysql", "clickhouse", "doris", "starrocks"}
 
 _ours = ContextVar("reading_sql", default=False)
 # sqlglot logs the SQL that puzzles it, and SQL may hold secrets. Others who use sqlglot keep their log.
@@ -49,14 +52,39 @@ def _reason(error: Exception) -> str:
     return f"it cannot be understood ({type(error).__name__})"
 
 
+@cache
+def _patient_to_a_point(parser: type) -> type:
+    """The parser backtracks, and would take hours over `STRUCT(STRUCT(...))` nested thirty deep."""
+
+    class Bounded(parser):  # type: ignore[misc]
+        def parse(self, tokens: list[Any], sql: str) -> Any:
+            self.patience = MAX_TOKENS_REREAD + 10 * len(tokens)
+            return super().parse(tokens, sql)
+
+        def _retreat(self, index: int) -> None:
+            self.patience -= max(0, self._index - index)
+            if self.patience < 0:
+                raise Unreadable("it is nested too deeply")
+            super()._retreat(index)
+
+    return Bounded
+
+
+def _parse(sql: str, dialect: Dialect) -> list[exp.Expr]:
+    try:
+        parser = _patient_to_a_point(dialect.parser_class)(dialect=dialect, max_nodes=MAX_NODES)
+    except TypeError:  # `sqlglot[c]` allows no subclass.
+        parser = dialect.parser(max_nodes=MAX_NODES)
+    return [s for s in parser.parse(dialect.tokenize(sql), sql) if s and not isinstance(s, exp.Semicolon)]
+
+
 class Statement:
     def __init__(self, sql: str, dialect: str, database: str | None, schema: str | None) -> None:
         self._name = _DIALECTS.get(dialect, dialect)
         self._dialect = (Dialect.get(self._name) or Dialect)()
         self._defaults = self.folded(Table(database, schema, ""))
         with _guarded():
-            statements = self._dialect.parse(sql, max_nodes=MAX_NODES)
-            self._query, self._header = self._query_in([s for s in statements if s and s.key != "semicolon"])
+            self._query, self._header = self._query_in(_parse(sql, self._dialect))
             self.tables = sorted({table for _, table in self._references(self._query)}, key=_order)
 
     def folded(self, table: Table) -> Table:
@@ -65,10 +93,13 @@ class Statement:
         node = normalize_identifiers(exp.Table(this=name, db=db, catalog=catalog), dialect=self._dialect)
         return Table(table.database and node.catalog, table.schema and node.db, table.name and node.name)
 
-    def trace(self, known: Mapping[Table, Sequence[str]], names: Sequence[str]) -> dict[Table, dict[str, list[str]]]:
+    def trace(
+        self, known: Mapping[Table, Sequence[str]], names: Sequence[str], ctes: Mapping[str, Table]
+    ) -> dict[Table, dict[str, list[str]]]:
         """For each table, the query's columns that it feeds, each with the table's columns that do so."""
         listed = {self.folded(table): table for table in known}
         tables = {f"table {n}": listed.get(table, table) for n, table in enumerate(self.tables)}
+        tables |= {f"cte {name.lower()}": table for name, table in ctes.items()}
         spellings = {key: self._by_folded(known.get(table, ())) for key, table in tables.items()}
         with _guarded():
             outputs, roots = self._column_graph(spellings)
@@ -93,7 +124,7 @@ class Statement:
             query = query.expression
         if not isinstance(query, exp.Query | exp.Values):
             raise Unreadable("it is not a query")
-        return query.pop(), header
+        return qualify_tables(query.pop(), dialect=self._dialect), header
 
     def _references(self, query: exp.Expr) -> Iterator[tuple[exp.Table, Table]]:
         for scope in traverse_scope(query):
@@ -103,7 +134,7 @@ class Statement:
                 is_dual = node.name.lower() == "dual" and self._name in ("mysql", "oracle", "snowflake")
                 if not node.db and (node.name in scope.cte_sources or is_dual):
                     continue
-                if self._name in _WITHOUT_SCHEMAS:
+                if not has_schemas(self._name):
                     yield node, Table(node.db or self._defaults.database, None, node.name)
                 else:
                     schema = node.db or (None if node.catalog else self._defaults.schema)
@@ -111,10 +142,15 @@ class Statement:
 
     def _column_graph(self, columns: Mapping[str, Mapping[str, str]]) -> tuple[list[str], dict[str, Node]]:
         """The names of the query's columns, and the node from which each one's sources hang."""
-        query = qualify_tables(self._query.copy(), dialect=self._dialect)
+        query = self._query.copy()
+        # sqlglot would pair the wrong columns in these.
+        if any(union.args.get("by_name") for union in query.find_all(exp.SetOperation)):
+            raise Unreadable("it has a UNION BY NAME")
         # Each table gets a flat name of its own, or sqlglot would take `a.orders` for a known `b.orders`.
-        keys = dict(zip(self.tables, columns, strict=True))
+        keys = {table: f"table {n}" for n, table in enumerate(self.tables)}
         for node, table in list(self._references(query)):
+            if node.alias_column_names:
+                raise Unreadable("it renames a table's columns by position")
             node.set("this", exp.to_identifier(keys[table], quoted=True))
             node.set("db", None)
             node.set("catalog", None)
@@ -124,6 +160,17 @@ class Statement:
         query = qualify_columns(query, schema, allow_partial_qualification=True, max_nodes=MAX_NODES)
         if not isinstance(query, exp.Query):
             return [], {}
+        _drop_filters(query)
+        _qualify_with_sole_source(query)
+        for cte in list(query.find_all(exp.CTE)):
+            if (key := f"cte {cte.alias.lower()}") in columns:
+                selected = (exp.column(name, "t", quoted=True) for name in cte.this.named_selects if name != "*")
+                cte.set(
+                    "this",
+                    exp.Select(expressions=list(selected) or [exp.Star()]).from_(
+                        exp.table_(key, quoted=True, alias="t")
+                    ),
+                )
         roots = lineage(
             None, query, schema, dialect=self._dialect, scope=build_scope(query), trim_selects=False, copy=False
         )
@@ -147,14 +194,49 @@ class Statement:
         return {fold(exp.Identifier(this=name, quoted=True)).name: name for name in columns}
 
 
+def _drop_filters(query: exp.Expr) -> None:
+    """No value comes out of an `EXISTS`, or out of the right side of an `EXCEPT`."""
+    for node in list(query.find_all(exp.Exists, exp.Except)):
+        if isinstance(node, exp.Except):
+            node.set("expression", exp.Select(expressions=[exp.Null() for _ in node.selects]))
+        elif isinstance(node.this, exp.Query):
+            node.replace(exp.true())
+
+
+def _qualify_with_sole_source(query: exp.Expr) -> None:
+    """Where a query has one source and no outer query, a bare column is that source's, known or not."""
+    for scope in traverse_scope(query):
+        if len(scope.selected_sources) == 1 and not scope.can_be_correlated:
+            (source,) = scope.selected_sources
+            for column in [column for column in scope.find_all(exp.Column) if not column.table]:
+                if column.name == source:  # It may be the whole row.
+                    column.replace(exp.Null())
+                else:
+                    column.set("table", exp.to_identifier(source))
+
+
 def _leaves(node: Node, memo: dict[int, set[tuple[str, str]]]) -> set[tuple[str, str]]:
     """The table columns under a node. Nodes are shared between columns, so each is visited once."""
     if id(node) not in memo:
         if isinstance(node.expression, exp.Table):
             memo[id(node)] = set() if node.name == "*" else {(node.expression.name, _column_name(node))}
+        elif table := _behind_star(node):
+            memo[id(node)] = {(table.name, node.name.partition(".")[2])}
         else:
             memo[id(node)] = set().union(*(_leaves(child, memo) for child in node.downstream))
     return memo[id(node)]
+
+
+def _behind_star(node: Node) -> exp.Table | None:
+    """A column taken from a plain `SELECT * FROM t` is t's, even where t's columns are not known."""
+    if not isinstance(node.expression, exp.Star) or not isinstance(node.source, exp.Select):
+        return None
+    selects, source = node.source.selects, node.source.args.get("from_")
+    is_plain = (
+        len(selects) == 1 and selects[0] == exp.Star() and not any(map(node.source.args.get, ("joins", "laterals")))
+    )
+    table = source.this if source and is_plain and node.name.count(".") == 1 else None
+    return table if isinstance(table, exp.Table) and not table.args.get("pivots") else None
 
 
 def _column_name(leaf: Node) -> str:

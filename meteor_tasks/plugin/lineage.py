@@ -36,6 +36,10 @@ class Unreadable(Exception):
     """Why a query is not understood, in words that quote none of it."""
 
 
+def has_schemas(dialect: str) -> bool:
+    return dialect not in ("mysql", "mariadb", "clickhouse", "doris", "starrocks")
+
+
 def column_lineage_field() -> fields.Boolean:
     """The `column_lineage` key."""
     doc = "Say on each `derived_from` edge which columns come from which. Needs `meteor-tasks[lineage]`."
@@ -46,13 +50,23 @@ class Query:
     """One `SELECT`, or a `CREATE ... AS SELECT`, that defines the entity `urn`.
 
     `dialect` is sqlglot's name for it; one that sqlglot lacks is read as standard SQL. `database` and `schema`
-    complete the names that leave them out, and are spelt as the server stores them.
+    complete the names that leave them out, and are spelt as the server stores them. `label` says in warnings
+    which of the entity's queries this is.
     """
 
     def __init__(
-        self, ctx: Context, urn: str, sql: str, dialect: str, *, database: str | None = None, schema: str | None = None
+        self,
+        ctx: Context,
+        urn: str,
+        sql: str,
+        dialect: str,
+        *,
+        database: str | None = None,
+        schema: str | None = None,
+        label: str = "",
     ) -> None:
         self._ctx, self._urn = ctx, urn
+        self._subject = f"{label} of {urn}" if label else urn
         self._statement: Statement | None = None
         #: The tables and views read, once each and sorted. Names are folded as the dialect folds them.
         self.tables: list[Table] = []
@@ -72,19 +86,21 @@ class Query:
         return self._statement.folded(table) if self._statement else table
 
     def column_lineage(
-        self, known: Mapping[Table, Sequence[str]], names: Sequence[str] = ()
+        self, known: Mapping[Table, Sequence[str]], names: Sequence[str] = (), ctes: Mapping[str, Table] | None = None
     ) -> dict[Table, dict[str, Any]]:
         """The properties of the edge to each table: `{"columns": [{"name": "total", "from": ["net", "tax"]}]}`.
 
         `known` holds all the columns, in order, of the tables read; leave out or empty a table whose columns
         are not known. `names` are the entity's own columns, if known. The result spells tables and columns as
         these two do. A column that only filters, joins or sorts rows is no column's source.
+
+        `ctes` names CTEs at which to stop, each with the table that stands for it in the result.
         """
         if self._statement:
             with self._warning("column lineage"):
                 return {
                     table: {"columns": [{"name": name, "from": sources} for name, sources in columns.items()]}
-                    for table, columns in self._statement.trace(known, names).items()
+                    for table, columns in self._statement.trace(known, names, ctes or {}).items()
                 }
         return {}
 
@@ -93,7 +109,7 @@ class Query:
         try:
             yield
         except Unreadable as reason:
-            self._ctx.warn(f"no {lost} was read from the SQL of {self._urn}: {reason}", spare=self._urn)
+            self._ctx.warn(f"no {lost} was read from the SQL of {self._subject}: {reason}", spare=self._urn)
 
 
 def _statement_class() -> type["Statement"]:

@@ -38,6 +38,9 @@ def traced(sql, known=KNOWN, names=(), **options):
         ("postgres", "WITH RECURSIVE r AS (SELECT id FROM users UNION SELECT id FROM r) SELECT * FROM r", [USERS]),
         ("postgres", "SELECT 1 FROM orders WHERE EXISTS (SELECT 1 FROM users)", [ORDERS, USERS]),
         ("postgres", "SELECT 1 FROM ((orders o JOIN users u ON true) JOIN orders p ON true)", [ORDERS, USERS]),
+        ("postgres", "SELECT 1 FROM (orders JOIN users USING (id)) j", [ORDERS, USERS]),
+        ("postgres", "SELECT 1 FROM orders, LATERAL (SELECT 1 FROM users) u", [ORDERS, USERS]),
+        ("postgres", "SELECT 1 FROM orders, unnest((SELECT a FROM users)) u", [ORDERS, USERS]),
         ("postgres", "SELECT 1 FROM orders o FOR UPDATE OF o", [ORDERS]),
         ("postgres", "SELECT * FROM generate_series(1, 3)", []),
         ("postgres", "VALUES (1)", []),
@@ -70,10 +73,15 @@ def test_properties_list_each_column_with_its_sources():
         ("WITH a AS (SELECT * FROM users) SELECT * FROM a", {"id": ["users.id"], "name": ["users.name"]}),
         ("SELECT net FROM orders UNION ALL SELECT id FROM users", {"net": ["orders.net", "users.id"]}),
         ("SELECT (SELECT max(net) FROM orders) AS top FROM users", {"top": ["orders.net"]}),
+        ("SELECT net FROM orders EXCEPT SELECT id FROM users", {"net": ["orders.net"]}),
+        ("SELECT EXISTS (SELECT id FROM users) AS e FROM orders", {}),
+        ("SELECT j.name FROM (orders JOIN users USING (id)) j", {"name": ["users.name"]}),
+        ("SELECT x.v FROM orders o, LATERAL unnest(o.net) x (v)", {"v": ["orders.net"]}),
         ("SELECT count(*) AS n FROM orders WHERE net > 0", {}),
         ("SELECT shop.public.users.name FROM shop.public.users", {"name": ["users.name"]}),
         ("SELECT x FROM (SELECT net FROM orders) AS s (x)", {"x": ["orders.net"]}),
         ("CREATE VIEW v (tax, net) AS SELECT net, tax FROM orders", {"tax": ["orders.net"], "net": ["orders.tax"]}),
+        ("WITH s AS (SELECT * FROM other), t AS (SELECT 1) SELECT a AS b FROM s", {"b": ["other.a"]}),
         ('SELECT "a.""b" AS c FROM other', {"c": ['other.a."b']}),
     ],
 )
@@ -87,7 +95,10 @@ def test_columns_are_followed_to_their_tables(sql, expected):
         "SELECT a FROM one, two",
         "SELECT id FROM orders, users",
         "SELECT * FROM other",
+        "SELECT a FROM (SELECT * FROM one, two) s",
+        "SELECT a FROM (SELECT * RENAME (b AS a) FROM other) s",
         "SELECT * FROM elsewhere.orders",
+        "SELECT row_to_json(o) AS r FROM other o",
         "SELECT nothing FROM orders",
         "SELECT net AS a, tax AS a FROM orders",
         "SELECT net + 1 FROM orders",
@@ -95,6 +106,20 @@ def test_columns_are_followed_to_their_tables(sql, expected):
 )
 def test_what_the_sql_leaves_open_is_not_guessed(sql):
     assert traced(sql) == {}
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT (SELECT max(net) FROM other) AS top FROM orders",
+        "SELECT net, tax FROM orders UNION ALL BY NAME SELECT tax, net FROM orders",
+        "SELECT name FROM users AS u (name, id)",
+    ],
+)
+def test_columns_that_could_be_paired_wrongly_are_a_warning(sql):
+    ctx = Context("test")
+    query = read(sql, "duckdb", ctx)
+    assert (query.parsed, query.column_lineage(KNOWN), len(ctx.tally.warnings)) == (True, {}, 1)
 
 
 def test_tables_of_one_name_in_two_databases_are_told_apart():
@@ -113,6 +138,11 @@ def test_names_are_spelt_as_the_server_lists_them():
     assert traced("SELECT net FROM DBO.ORDERS", known, dialect="mssql") == {"net": ["Orders.Net"]}
 
 
+def test_tracing_can_stop_at_a_cte():
+    query, step = read("WITH c AS (SELECT net + tax AS gross FROM orders) SELECT * FROM c"), Table(None, None, "step")
+    assert query.column_lineage(KNOWN, ctes={"c": step}) == {step: {"columns": [{"name": "gross", "from": ["gross"]}]}}
+
+
 def test_an_unnamed_column_takes_the_name_at_its_place():
     assert traced("SELECT id, net + 1 FROM orders", names=["id", "f0"]) == {"id": ["orders.id"], "f0": ["orders.net"]}
 
@@ -126,6 +156,7 @@ def test_an_unnamed_column_takes_the_name_at_its_place():
         ("CREATE TEMP TABLE t AS SELECT 1; SELECT * FROM t", "not one statement"),
         ("", "not one statement"),
         ("SELECT " + "(" * 5000 + "1" + ")" * 5000, "nested too deeply"),
+        ("SELECT " + "struct(" * 25 + "1" + ")" * 25, "nested too deeply"),
         ("SELECT 1 FROM orders" + " " * MAX_SQL_LENGTH, "longer than the limit"),
     ],
     ids=lambda value: value[:20],
