@@ -1,0 +1,170 @@
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from marshmallow import fields, validate
+
+from meteor_tasks.extractors.dbt.artifacts import KINDS, Node, Project, kind_of
+from meteor_tasks.extractors.dbt.properties import owners, properties
+from meteor_tasks.plugin import Config, Context, Edge, Extractor, LocalPath, Part, Permanent, Record
+from meteor_tasks.plugin.lineage import Query, Table, column_lineage_field, has_schemas
+from meteor_tasks.plugin.warehouses import Connection, Warehouses, warehouses_field
+
+# What Python raises when a value in the JSON is of another type than dbt writes.
+_MISSHAPEN = (AttributeError, KeyError, TypeError)
+
+
+class Dbt(Extractor):
+    """Models, sources, seeds, snapshots and exposures from a dbt project's manifest, tied to their tables.
+
+    Reads manifests from v7 (dbt 1.3) to v12, of up to 1 GiB. With a `catalog` from `dbt docs generate`, nodes
+    get all their columns with the warehouse's types, and its statistics as `stats`. On a fleet, every worker
+    must see the same files at the same paths.
+
+    | Entity | Properties |
+    |---|---|
+    | `model`, `seed`, `snapshot` | `database`, `schema`, `materialization`, `sql_path`, `alias`, `language` |
+    | `source` | `database`, `schema`, `source_name`, `identifier`, `loader` |
+    | `exposure` | `exposure_type`, `label`, `maturity`, `url` |
+    | `user` | `email` |
+
+    Nodes also have `tags`, `meta`, `version`, `access`, `group`, `columns` (`name`, `description`, `data_type`,
+    `tags`, `meta`) and `tests` (`name`, `type`, `column`, `severity`) where there are any. No SQL is emitted.
+    A node's owners are those in `meta.owner`, or else the owner of its group or exposure.
+
+    A model, seed or snapshot `generates` its table, and a source is `derived_from` its table. Both edges need an
+    entry in `warehouses`, except on BigQuery; the result counts the tables left unlinked.
+
+    `column_lineage` reads compiled SQL, which `dbt parse` does not write: use the manifest of `dbt compile` or
+    `dbt docs generate`. Following `select *` takes the catalog.
+
+    ### From Meteor
+
+    - Seeds, snapshots, exposures and owners are entities, so no edge between dbt's URNs dangles.
+    - Columns that only the catalog has are kept. Columns are spelt and ordered as in the warehouse.
+    - A JSON file that is not a manifest is an error.
+    """
+
+    tags = ("file", "transformation", "lineage")
+    tested_against = "dbt 1.11 on a real PostgreSQL, and real manifests v7, v9, v10 and v12"
+    entities = {kind: f"urn:dbt:{{scope}}:{kind}:{{unique_id}}" for kind in KINDS} | {
+        "user": "urn:dbt:{scope}:user:{owner}"
+    }
+    edges = {
+        "derived_from": "node → node that it depends on; source → table",
+        "generates": "model, seed or snapshot → table",
+        "owned_by": "node → user",
+    }
+
+    class Config(Config):
+        manifest = LocalPath(required=True, metadata={"doc": "dbt's manifest.", "example": "target/manifest.json"})
+        catalog = LocalPath(metadata={"doc": "dbt's catalog.json.", "address": False})
+        warehouses = warehouses_field()
+        column_lineage = column_lineage_field()
+        nodes_per_part = fields.Integer(
+            load_default=250,
+            validate=validate.Range(min=1),
+            metadata={"doc": "Nodes that one worker reads at a time, with `column_lineage`.", "tuning": True},
+        )
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self._lock = threading.Lock()
+        self._read: Project | None = None
+
+    def parts(self, ctx: Context) -> Iterable[Part]:
+        """Each worker has to read the whole manifest, which pays only when there is SQL to parse."""
+        if not self.config["column_lineage"]:
+            return [None]
+        project, size = self._project(), self.config["nodes_per_part"]
+        return [[start, start + size, project.edition] for start in range(0, len(project.ids), size)]
+
+    def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
+        project = self._project()
+        start, stop, edition = part or (0, len(project.ids), project.edition)
+        if edition != project.edition:
+            raise Permanent(
+                f"{self.config['manifest']} or its catalog changed during the run, or differs between hosts"
+            )
+        warehouses = Warehouses(ctx, self.config)
+        for id in project.ids[start:stop]:
+            ctx.sleep()
+            try:
+                yield self._record(ctx, project, warehouses, id)
+            except _MISSHAPEN as error:
+                ctx.skip(f"{self.config['manifest']}: {id}", f"it is not as dbt writes it ({error!r})")
+        if stop >= len(project.ids):
+            yield from _users(ctx, project)
+
+    def covers(self, ctx: Context, urn: str) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._read = None
+
+    def _project(self) -> Project:
+        with self._lock:
+            try:
+                self._read = self._read or Project(self.config["manifest"], self.config.get("catalog"))
+            except _MISSHAPEN as error:
+                raise Permanent(f"{self.config['manifest']} is not as dbt writes it ({error!r})") from None
+            return self._read
+
+    def _record(self, ctx: Context, project: Project, warehouses: Warehouses, id: str) -> Record:
+        node, kind, urn = project.nodes[id], kind_of(id), _urn(ctx, id)
+        upstream, absent = project.upstream(id)
+        ctx.count("dependencies are on nodes that the manifest lacks, and have no edge", len(absent))
+        columns = _column_lineage(ctx, project, id, upstream) if self.config["column_lineage"] else {}
+        edges = [Edge("derived_from", urn, _urn(ctx, other), columns.get(other, {})) for other in upstream]
+        if table := project.table(id):
+            connection = Connection(table.database or table.schema or "", project.adapter)
+            if target := warehouses.urn(connection, table):
+                edges.append(Edge("derived_from" if kind == "source" else "generates", urn, target))
+        edges += [Edge("owned_by", urn, ctx.urn("user", owner)) for owner in owners(project, id)]
+        return ctx.record(urn, kind, node["name"], properties(project, id), edges, node.get("description"))
+
+
+def _urn(ctx: Context, id: str) -> str:
+    return ctx.urn(kind_of(id), id)
+
+
+def _users(ctx: Context, project: Project) -> Iterator[Record]:
+    users: dict[str, Node] = {}
+    for id in project.ids:
+        try:
+            for owner, known in owners(project, id).items():
+                users.setdefault(owner, {}).update(known)
+        except _MISSHAPEN:
+            continue  # The part that holds this node has named it.
+    for owner, known in sorted(users.items()):
+        yield ctx.record(ctx.urn("user", owner), "user", str(known.pop("name", owner)), known)
+
+
+def _column_lineage(ctx: Context, project: Project, id: str, upstream: list[str]) -> dict[str, dict[str, Any]]:
+    """The properties of the edge to each upstream node."""
+    node = project.nodes[id]
+    if not upstream or kind_of(id) not in ("model", "snapshot") or node.get("language", "sql") != "sql":
+        return {}
+    if not node.get("compiled_code"):
+        ctx.count("nodes have no compiled SQL, and so no column lineage: use the manifest of `dbt compile`")
+        ctx.tally.spare(_urn(ctx, id))
+        return {}
+
+    def table(other: str) -> Table:
+        database, schema, name = project.table_in_sql(other)
+        return Table(database, schema, name) if has_schemas(project.adapter) else Table(schema, None, name)
+
+    def names(other: str) -> list[str]:
+        # BigQuery's catalog also lists each field of a struct, as `address.city`.
+        stored = (column["name"] for column in project.stored_columns(other))
+        return [name for name in stored if project.adapter != "bigquery" or "." not in name]
+
+    # dbt writes ephemeral models into the SQL as CTEs. Their tables are needed to tell what their stars hold.
+    inlined = [cte["id"] for cte in node.get("extra_ctes") or () if cte["id"] in project.nodes]
+    reads = [other for one in (id, *inlined) for other in project.upstream(one)[0] if not project.is_ephemeral(other)]
+    ctes = {f"__dbt__cte__{project.nodes[other].get('alias')}": table(other) for other in inlined}
+    ctes |= {f"__dbt__cte__{project.nodes[other]['name']}": table(other) for other in inlined}
+    query = Query(ctx, _urn(ctx, id), node["compiled_code"], project.adapter, database=table(id).database)
+    # An incremental model reads its own table too.
+    found = query.column_lineage({table(other): names(other) for other in (*reads, id)}, names(id), ctes)
+    return {other: found.get(table(other), {}) for other in upstream}

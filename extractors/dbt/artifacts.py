@@ -1,0 +1,129 @@
+"""Reading dbt's manifest and catalog. dbt adds keys often, so only those that are used are looked at."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from meteor_tasks.plugin import Permanent, read_text
+from meteor_tasks.plugin.lineage import Table
+
+Node = dict[str, Any]
+
+MAX_BYTES = 2**30
+OLDEST_MANIFEST = 7
+#: The resource types that become entities, in the order in which they are emitted.
+KINDS = ("model", "source", "seed", "snapshot", "exposure")
+
+_SECTIONS = ("nodes", "sources", "exposures", "metrics", "semantic_models", "saved_queries", "functions")
+_RELATION_PIECE = re.compile(r'"((?:[^"]|"")*)"|`([^`]*)`|\[([^]]*)\]|([^.]+)')
+# How each warehouse stores a name that was written without quotes. The rest keep it as written.
+_FOLDS = {"snowflake": str.upper, "oracle": str.upper, "postgres": str.lower, "redshift": str.lower}
+
+
+class Project:
+    def __init__(self, manifest_path: Path, catalog_path: Path | None) -> None:
+        manifest, version = _read(manifest_path, "manifest")
+        if version < OLDEST_MANIFEST:
+            raise Permanent(f"{manifest_path} is a v{version} manifest; the oldest that is read is v7, from dbt 1.3")
+        catalog = _read(catalog_path, "catalog")[0] if catalog_path else {}
+        self.adapter: str = manifest["metadata"].get("adapter_type") or ""
+        #: Differs each time that dbt writes the files.
+        self.edition = [str(artifact["metadata"].get("generated_at")) for artifact in (manifest, catalog) if artifact]
+        self.nodes = _members(manifest_path, manifest, *_SECTIONS)
+        self.groups = {group.get("name"): group for group in _members(manifest_path, manifest, "groups").values()}
+        self.catalog = _members(catalog_path, catalog, "nodes", "sources")
+        #: The ids of the nodes that become entities.
+        self.ids = [id for kind in KINDS for id in sorted(self.nodes) if kind_of(id) == kind]
+        self.tests: dict[str, list[Node]] = defaultdict(list)
+        for id in sorted(self.nodes):
+            if kind_of(id) == "test":
+                for tested in self._tested_by(self.nodes[id]):
+                    self.tests[tested].append(self.nodes[id])
+
+    def upstream(self, id: str) -> tuple[list[str], list[str]]:
+        """The entities that a node depends on, looking through metrics and the like, and the ids not found."""
+        seen, waiting = {id}, [id]
+        while waiting:
+            fresh = set(_dependencies(self.nodes[waiting.pop()])) - seen
+            seen |= fresh
+            waiting += (other for other in fresh if other in self.nodes and kind_of(other) not in KINDS)
+        others = sorted(seen - {id})
+        found = [other for other in others if other in self.nodes and kind_of(other) in KINDS]
+        return found, [other for other in others if other not in self.nodes]
+
+    def is_ephemeral(self, id: str) -> bool:
+        return bool(section(self.nodes[id], "config").get("materialized") == "ephemeral")
+
+    def table(self, id: str) -> Table | None:
+        """The table that a node builds or reads, as the warehouse stores its name."""
+        if kind_of(id) == "exposure" or self.is_ephemeral(id):
+            return None
+        if (listed := section(self.catalog.get(id, {}), "metadata")).get("name"):
+            return Table(listed.get("database") or None, listed.get("schema"), listed["name"])
+        return self.table_in_sql(id)
+
+    def table_in_sql(self, id: str) -> Table:
+        """The table as the compiled SQL of other nodes names it."""
+        node = self.nodes[id]
+        fold = _FOLDS.get(self.adapter, str)
+        names = [node.get("database"), node.get("schema"), node.get("identifier") or node.get("alias") or node["name"]]
+        # Of the warehouses that fold names, dbt quotes them by default on all but those that fold upwards.
+        names = [name and (fold(name) if fold is str.upper else name) for name in names]
+        pieces = _RELATION_PIECE.findall(node.get("relation_name") or "")
+        written = [fold(bare) or "".join(quoted).replace('""', '"') for *quoted, bare in pieces]
+        database, schema, name = (names[: max(0, 3 - len(written))] + written)[-3:]
+        return Table(database or None, schema, str(name))
+
+    def stored_columns(self, id: str) -> list[Node]:
+        """All the columns of a node's table, in order, if the catalog has it."""
+        columns = section(self.catalog.get(id, {}), "columns")
+        named = ({"name": name, **column} for name, column in columns.items())
+        return sorted(named, key=lambda column: column.get("index") or 0)
+
+    def _tested_by(self, test: Node) -> list[str]:
+        if test.get("attached_node"):
+            return [test["attached_node"]]
+        # A `relationships` test depends on both its ends. The one tested is in its `model`: `ref('orders')`.
+        model = section(section(test, "test_metadata"), "kwargs").get("model")
+        words = set(re.findall(r"""['"]([^'"]+)['"]""", str(model)))
+        nodes = {id: self.nodes[id] for id in _dependencies(test) if id in self.nodes}
+        named = [id for id, node in nodes.items() if {node.get("name"), node.get("source_name")} - {None} == words]
+        return named or list(nodes)
+
+
+def kind_of(id: str) -> str:
+    return id.partition(".")[0]
+
+
+def section(node: Node, key: str) -> Node:
+    """dbt writes an empty section as `{}` or `null`, or leaves it out."""
+    return node.get(key) or {}
+
+
+def _dependencies(node: Node) -> list[str]:
+    return section(node, "depends_on").get("nodes") or []
+
+
+def _read(path: Path, kind: str) -> tuple[Node, int]:
+    try:
+        artifact = orjson.loads(read_text(path, MAX_BYTES))
+    except orjson.JSONDecodeError as error:
+        raise Permanent(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}") from None
+    metadata = artifact.get("metadata") if isinstance(artifact, dict) else None
+    schema = metadata.get("dbt_schema_version") if isinstance(metadata, dict) else None
+    if not (version := re.search(rf"/{kind}/v(\d+)", str(schema))) or "nodes" not in artifact:
+        raise Permanent(f"{path} is not a dbt {kind}.json: it lacks `nodes`, or a {kind}'s `dbt_schema_version`")
+    return artifact, int(version[1])
+
+
+def _members(path: Path | None, artifact: Node, *keys: str) -> dict[str, Node]:
+    members: dict[str, Node] = {}
+    for key in keys:
+        found = section(artifact, key)
+        if not isinstance(found, dict) or not all(isinstance(member, dict) for member in found.values()):
+            raise Permanent(f"{path}: `{key}` must map ids to objects")
+        members |= found
+    return members

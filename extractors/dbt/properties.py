@@ -1,0 +1,86 @@
+"""What a node's entity says of it."""
+
+from typing import Any
+
+from meteor_tasks.extractors.dbt.artifacts import Node, Project, kind_of, section
+
+
+def properties(project: Project, id: str) -> dict[str, Any]:
+    node = project.nodes[id]
+    if kind_of(id) == "exposure":
+        always, optional = {"exposure_type": node.get("type")}, ["label", "maturity", "url"]
+    else:
+        always = {"database": node.get("database"), "schema": node.get("schema")}
+        if kind_of(id) == "source":
+            always["source_name"], optional = node.get("source_name"), ["identifier", "loader"]
+        else:
+            always |= {"materialization": section(node, "config").get("materialized"), "sql_path": node.get("path")}
+            optional = ["alias", "language", "version", "access", "group"]
+    stats = section(project.catalog.get(id, {}), "stats")
+    return {key: value or "" for key, value in always.items()} | _present(
+        **{key: node.get(key) for key in optional},
+        tags=node.get("tags"),
+        meta=_meta(node),
+        columns=_columns(project, id),
+        tests=[_test(test) for test in project.tests.get(id, ())],
+        stats={key: stat.get("value") for key, stat in stats.items() if stat.get("include")},
+    )
+
+
+def owners(project: Project, id: str) -> dict[str, Node]:
+    """Each owner's id, with what else is known of them. `meta.owner` goes before the owner of the node's group."""
+    node = project.nodes[id]
+    owner = _meta(node).get("owner") or section(node, "source_meta").get("owner") or node.get("owner")
+    owner = owner or project.groups.get(node.get("group"), {}).get("owner")
+    found: dict[str, Node] = {}
+    for one in _listed(owner):
+        person = one if isinstance(one, dict) else {"email" if "@" in str(one)[1:] else "name": one}
+        for key in _listed(person.get("email") or person.get("name")):
+            if isinstance(key, str) and key.strip():
+                found[key] = _present(name=person.get("name"), email=person.get("email") and key)
+    return found
+
+
+def _meta(node: Node) -> Node:
+    return section(section(node, "config"), "meta") | section(node, "meta")
+
+
+def _columns(project: Project, id: str) -> list[Node]:
+    """Those of the table, in its order, and then those that are only documented."""
+    documented = {name: {"name": name, **column} for name, column in section(project.nodes[id], "columns").items()}
+    stored = project.stored_columns(id)
+    exact = {column["name"] for column in stored}
+    loosely = {name.strip('"`').lower(): name for name in documented if name not in exact}
+    columns = []
+    for column in stored:
+        name = column["name"]
+        docs = documented.pop(name if name in documented else loosely.get(name.lower(), ""), {})
+        columns.append(_column(docs, column))
+    return columns + [_column(docs, {}) for docs in documented.values()]
+
+
+def _column(docs: Node, stored: Node) -> Node:
+    return _present(
+        name=stored.get("name") or docs["name"],
+        description=docs.get("description") or stored.get("comment"),
+        data_type=stored.get("type") or docs.get("data_type"),
+        tags=docs.get("tags"),
+        meta=_meta(docs),
+    )
+
+
+def _test(test: Node) -> Node:
+    return _present(
+        name=test.get("name"),
+        type=section(test, "test_metadata").get("name", "singular"),
+        column=test.get("column_name"),
+        severity=str(section(test, "config").get("severity") or "").lower(),
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _present(**values: Any) -> Node:
+    return {key: value for key, value in values.items() if value}

@@ -1,0 +1,14 @@
+name: dbt
+version: v1beta1
+source:
+  name: dbt
+  scope: analytics
+  config:
+    manifest: target/manifest.json
+    catalog: target/catalog.json
+    column_lineage: true
+    warehouses:
+      - service: postgres
+        scope: production
+sinks:
+  - name: console

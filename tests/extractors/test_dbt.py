@@ -1,0 +1,240 @@
+import json
+
+import pytest
+
+from meteor_tasks.extractors.dbt import Dbt
+from meteor_tasks.plugin import Permanent
+from meteor_tasks.testing import check_extractor, load, run_extractor
+from tests.support.servers import reference
+
+PROD = [{"service": "postgres", "scope": "prod"}]
+RAW, RATES, HISTORY = "source.shop.raw.orders", "seed.shop.rates", "snapshot.shop.history"
+STAGED, ORDERS, REPORT = "model.shop.staged", "model.shop.orders", "exposure.shop.report"
+
+
+def urn(id):
+    return f"urn:dbt:test:{id.split('.')[0]}:{id}"
+
+
+def node(id, *depends_on, materialized="table", **keys):
+    name = id.split(".")[-1]
+    place = {"database": "shop", "schema": "marts", "alias": name, "relation_name": f'"shop"."marts"."{name}"'}
+    basics = {"name": name, "path": f"{name}.sql", "config": {"materialized": materialized}}
+    return place | basics | {"depends_on": {"nodes": list(depends_on)}} | keys
+
+
+def artifact(kind, version, **sections):
+    return {"metadata": {"dbt_schema_version": f"https://schemas.getdbt.com/dbt/{kind}/v{version}.json"}, **sections}
+
+
+def listed(database, schema, name, **types):
+    columns = {name: {"name": name, "type": type, "index": n} for n, (name, type) in enumerate(types.items())}
+    return {"metadata": {"database": database, "schema": schema, "name": name}, "columns": columns}
+
+
+@pytest.fixture
+def manifest():
+    staged = 'select id, net + tax as gross from "shop"."raw"."tbl_orders"'
+    relationship = {"name": "relationships", "kwargs": {"model": "{{ get_where_subquery(source('raw', 'orders')) }}"}}
+    data = artifact("manifest", 12)
+    data["metadata"]["adapter_type"] = "postgres"
+    data["nodes"] = {
+        STAGED: node(STAGED, RAW, materialized="ephemeral", relation_name=None, compiled_code=staged, group="finance"),
+        ORDERS: node(
+            ORDERS,
+            STAGED,
+            RATES,
+            compiled_code=f"with __dbt__cte__staged as ({staged}) "
+            'select s.*, r.rate from __dbt__cte__staged s, "shop"."marts"."rates" r',
+            extra_ctes=[{"id": STAGED}],
+            language="sql",
+            description="One row an order.",
+            meta={"owner": "data-team"},
+            columns={"id": {"name": "id", "description": "The key.", "data_type": "int"}},
+        ),
+        RATES: node(RATES, materialized="seed"),
+        HISTORY: node(HISTORY, ORDERS, compiled_code='select id from "shop"."marts"."orders"'),
+        "test.shop.fk": node("test.shop.fk", ORDERS, RAW, test_metadata=relationship, column_name="id"),
+        "test.shop.sane": node("test.shop.sane", ORDERS, config={"severity": "WARN"}),
+    }
+    source = {"name": "orders", "source_name": "raw", "database": "shop", "schema": "raw", "identifier": "tbl_orders"}
+    data["sources"] = {RAW: source}
+    data["metrics"] = {"metric.shop.revenue": {"depends_on": {"nodes": ["semantic_model.shop.orders"]}}}
+    data["semantic_models"] = {"semantic_model.shop.orders": {"depends_on": {"nodes": [ORDERS]}}}
+    owner = {"name": "Finance", "email": "finance@example.com"}
+    data["groups"] = {"group.shop.finance": {"name": "finance", "owner": owner}}
+    report = {"name": "report", "type": "dashboard", "owner": owner, "depends_on": {"nodes": ["metric.shop.revenue"]}}
+    data["exposures"] = {REPORT: report}
+    return data
+
+
+@pytest.fixture
+def config(tmp_path, manifest):
+    """Saves the manifest as it is at the time of the call."""
+
+    def save(catalog=None, **keys):
+        (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+        if catalog:
+            (tmp_path / "catalog.json").write_text(json.dumps(artifact("catalog", 1, **{"nodes": {}} | catalog)))
+            keys["catalog"] = str(tmp_path / "catalog.json")
+        return {"manifest": str(tmp_path / "manifest.json"), "warehouses": PROD, **keys}
+
+    return save
+
+
+def edges(outcome, id):
+    return [(edge.type, edge.target_urn) for edge in outcome.by_urn[urn(id)].edges]
+
+
+def test_every_node_is_tied_to_its_parents_its_table_and_its_owners(config):
+    whole = config(column_lineage=True)
+    outcome = check_extractor(Dbt, {**whole, "nodes_per_part": 2}, whole=whole)
+    finance = "urn:dbt:test:user:finance@example.com"
+    assert edges(outcome, ORDERS) == [
+        ("derived_from", urn(STAGED)),
+        ("derived_from", urn(RATES)),
+        ("generates", "urn:postgres:prod:table:shop.marts.orders"),
+        ("owned_by", "urn:dbt:test:user:data-team"),
+    ]
+    assert edges(outcome, STAGED) == [("derived_from", urn(RAW)), ("owned_by", finance)]
+    assert edges(outcome, RAW) == [("derived_from", "urn:postgres:prod:table:shop.raw.tbl_orders")]
+    assert edges(outcome, REPORT) == [("derived_from", urn(ORDERS)), ("owned_by", finance)]
+    user = outcome.by_urn[finance].entity
+    assert (user.name, user.properties, outcome.warnings) == ("Finance", {"email": "finance@example.com"}, [])
+
+
+def test_a_node_that_the_catalog_lacks_has_what_the_manifest_knows(config):
+    outcome = run_extractor(Dbt, config({"nodes": {RATES: listed("shop", "marts", "rates", rate="numeric")}}))
+    assert outcome.by_urn[urn(ORDERS)].entity.properties == {
+        "database": "shop",
+        "schema": "marts",
+        "materialization": "table",
+        "sql_path": "orders.sql",
+        "alias": "orders",
+        "language": "sql",
+        "meta": {"owner": "data-team"},
+        "columns": [{"name": "id", "description": "The key.", "data_type": "int"}],
+        "tests": [{"name": "sane", "type": "singular", "severity": "warn"}],
+    }
+    tests = outcome.by_urn[urn(RAW)].entity.properties["tests"]
+    assert tests == [{"name": "fk", "type": "relationships", "column": "id"}]
+
+
+def test_the_catalog_adds_columns_and_types_whatever_its_case(config):
+    orders = listed("SHOP", "MARTS", "ORDERS", GROSS="FLOAT", ID="NUMBER")
+    orders["stats"] = {"row_count": {"value": 9, "include": True}, "has_stats": {"value": True, "include": False}}
+    properties = run_extractor(Dbt, config({"nodes": {ORDERS: orders}})).by_urn[urn(ORDERS)].entity.properties
+    assert properties["columns"] == [
+        {"name": "GROSS", "data_type": "FLOAT"},
+        {"name": "ID", "description": "The key.", "data_type": "NUMBER"},
+    ]
+    assert properties["stats"] == {"row_count": 9}
+
+
+@pytest.mark.parametrize(
+    ("adapter", "relation", "table"),
+    [
+        ("snowflake", 'shop.marts."a.""b"', 'urn:snowflake:prod:table:SHOP.MARTS."a.""b"'),
+        ("snowflake", None, "urn:snowflake:prod:table:SHOP.MARTS.RATES"),
+        ("postgres", 'Shop.public."Rates"', "urn:postgres:prod:table:shop.Rates"),
+        ("bigquery", "`my-p`.`Ds`.`T`", "urn:bigquery:my-p:table:my-p:Ds.T"),
+        ("clickhouse", "`marts`.`rates`", "urn:clickhouse:prod:table:marts.rates"),
+    ],
+)
+def test_a_table_is_named_as_its_warehouse_stores_it(config, manifest, adapter, relation, table):
+    manifest["metadata"]["adapter_type"], manifest["nodes"][RATES]["relation_name"] = adapter, relation
+    outcome = run_extractor(Dbt, config(warehouses=[{"service": adapter, "scope": "prod"}]))
+    assert edges(outcome, RATES) == [("generates", table)]
+
+
+def test_without_warehouses_the_unlinked_tables_are_counted(config):
+    outcome = run_extractor(Dbt, config(warehouses=[]))
+    assert outcome.warnings == ["4 tables of the postgres connection 'shop' were left unlinked: add it to `warehouses`"]
+    assert {edge.target_urn for record in outcome.records for edge in record.edges} <= set(outcome.by_urn)
+
+
+def test_a_dependency_that_the_manifest_lacks_is_counted_and_has_no_edge(config, manifest):
+    del manifest["nodes"][RATES]
+    outcome = run_extractor(Dbt, config())
+    assert ("derived_from", urn(RATES)) not in edges(outcome, ORDERS)
+    assert outcome.warnings[0].startswith("1 dependencies")
+
+
+def test_unknown_keys_change_nothing(config, manifest):
+    before = run_extractor(Dbt, config()).records
+    manifest["novel"] = manifest["nodes"][ORDERS]["novel"] = {"a": 1}
+    assert run_extractor(Dbt, config()).records == before
+
+
+def columns(outcome, id):
+    return {
+        edge.target_urn: {column["name"]: column["from"] for column in edge.properties["columns"]}
+        for edge in outcome.by_urn[urn(id)].edges
+        if edge.properties
+    }
+
+
+def test_column_lineage_stops_at_an_ephemeral_model_and_goes_on_from_it(config):
+    outcome = run_extractor(Dbt, config(column_lineage=True))
+    assert columns(outcome, ORDERS) == {urn(STAGED): {"id": ["id"], "gross": ["gross"]}, urn(RATES): {"rate": ["rate"]}}
+    assert columns(outcome, STAGED) == {urn(RAW): {"id": ["id"], "gross": ["net", "tax"]}}
+    assert columns(run_extractor(Dbt, config()), ORDERS) == {}
+
+
+@pytest.mark.parametrize(("sql", "words"), [("select 'hunter2' from (", "cannot be parsed"), (None, "dbt compile")])
+def test_a_model_without_readable_sql_is_a_warning_and_keeps_its_edges(config, manifest, sql, words):
+    before = edges(run_extractor(Dbt, config()), ORDERS)
+    manifest["nodes"][ORDERS]["compiled_code"] = sql
+    outcome = run_extractor(Dbt, config(column_lineage=True))
+    assert (edges(outcome, ORDERS), columns(outcome, ORDERS), outcome.errors) == (before, {}, [])
+    assert [words in warning and "hunter2" not in warning for warning in outcome.warnings] == [True]
+    assert outcome.ctx.tally.spared == [urn(ORDERS)]
+
+
+def test_a_misshapen_node_is_named_and_the_rest_go_on(config, manifest):
+    manifest["nodes"][RATES]["columns"] = ["rate"]
+    outcome = run_extractor(Dbt, config())
+    assert [RATES in error for error in outcome.errors] == [True]
+    assert urn(HISTORY) in outcome.by_urn
+
+
+def test_a_manifest_that_changes_between_parts_fails_the_run(config, manifest):
+    planner, ctx = load(Dbt, config(column_lineage=True))
+    (part,) = planner.parts(ctx)
+    manifest["metadata"]["generated_at"] = "2026-01-01T00:00:00Z"
+    with pytest.raises(Permanent, match="changed during the run"):
+        next(load(Dbt, config(column_lineage=True))[0].extract(ctx, part))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{\n"nodes": {', r"manifest\.json:2:\d+: not valid JSON"),
+        ("{}", "not a dbt manifest"),
+        ("[]", "not a dbt manifest"),
+        (json.dumps(artifact("catalog", 1, nodes={})), "not a dbt manifest"),
+        (json.dumps(artifact("manifest", 6, nodes={})), "v6 manifest"),
+        (json.dumps(artifact("manifest", 12, nodes=[1])), "`nodes` must map"),
+    ],
+)
+def test_a_file_that_is_no_manifest_is_refused(tmp_path, text, words):
+    (tmp_path / "manifest.json").write_text(text)
+    with pytest.raises(Permanent, match=words):
+        run_extractor(Dbt, {"manifest": str(tmp_path / "manifest.json")})
+
+
+@pytest.mark.parametrize(
+    ("version", "nodes", "tests"),
+    [("v7", 8, 20), ("v9", 37, 21), ("v10", 9, 20), ("v12-dbt1.9", 39, 20), ("v12-dbt1.12", 25, 27)],
+)
+def test_real_manifests_give_a_closed_graph(version, nodes, tests):
+    files = {path.stem: str(path) for path in reference(f"samples/dbt/{version}").glob("*.json")}
+    warehouses = [{"service": "duckdb", "scope": "prod"}]
+    outcome = run_extractor(Dbt, {**files, "column_lineage": True, "warehouses": warehouses})
+    entities = [record.entity for record in outcome.records if record.entity.type != "user"]
+    all_edges = [edge for record in outcome.records for edge in record.edges]
+    assert (len(entities), outcome.errors) == (nodes, [])
+    assert sum(len(entity.properties.get("tests", ())) for entity in entities) == tests
+    assert {edge.target_urn for edge in all_edges if edge.target_urn.startswith("urn:dbt:")} <= set(outcome.by_urn)
+    assert sum(":table:" in edge.target_urn for edge in all_edges) == nodes
+    assert any(edge.properties for edge in all_edges)
