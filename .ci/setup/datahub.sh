@@ -4,4 +4,4 @@ set -euo pipefail
 
 datahub="$METEOR_TEST_TOOLS/datahub"
 [ -d "$datahub" ] || uv venv --quiet "$datahub"
-uv pip install --quiet --python "$datahub" 'acryl-datahub[postgres]>=1.7,<1.8'
+uv pip install --quiet --python "$datahub" 'acryl-datahub[postgres,dbt]>=1.7,<1.8'
