@@ -124,22 +124,24 @@ class Api:
 
     def _call(self, request: Callable[[], T]) -> T:
         """Wait out what may pass. Under a rate limit, a request keeps trying as long as others get through."""
-        retries = 0
+        retries, answered = 0, self._answered
         while True:
-            answered = self._answered
             try:
                 result = self._attempt(request)
             except Transient as error:
                 if not self._ctx.backoff:
                     raise
+                if answered != self._answered:
+                    retries, answered = 0, self._answered
                 if (delay := self._ctx.backoff(retries, None)) is None:
                     self._given_up += 1
                     kind = Permanent if self._given_up >= _OUTAGE else Rejected
                     raise kind(f"{error} (gave up after {retries} retries)") from None
-                self._ctx.log.info("%s; trying again in %.1f s", self._ctx.mask(str(error)), delay)
+                if retries:
+                    self._ctx.log.warning("%s; trying again in %.1f s", self._ctx.mask(str(error)), delay)
                 self._ctx.tally.count("retries")
-                self._ctx.sleep(delay)
-                retries = retries + 1 if self._answered == answered else min(retries + 1, 1)
+                self._ctx.sleep(delay if retries else min(delay, 1))  # Its rate limits go by the second.
+                retries += 1
             else:
                 self._answered, self._given_up = self._answered + 1, 0
                 return result

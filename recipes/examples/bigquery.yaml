@@ -5,7 +5,7 @@ source:
   scope: production
   config:
     project_id: my-project
-    service_account_base64: "{{ .google_key_base64 }}"
+    # Without service_account_base64 or service_account_json, the default credentials are used.
     column_lineage: true
     exclude:
       datasets: ["tmp_*"]
