@@ -1,4 +1,5 @@
 import logging
+import time
 
 import pytest
 
@@ -6,7 +7,7 @@ from meteor_tasks.extractors.kafka import Kafka as Extractor
 from meteor_tasks.plugin import ConfigError, Entity, Permanent, Record, Transient
 from meteor_tasks.sinks.kafka import Kafka as Sink
 from meteor_tasks.testing import load, run_extractor, run_sink
-from tests.support.kafka import PASSWORD, TOKEN, USER, certificate, kafka_broker, server_tls
+from tests.support.kafka import API_VERSIONS, METADATA, PASSWORD, TOKEN, USER, certificate, kafka_broker, server_tls
 from tests.support.servers import free_port, module
 
 RECORD = Record(Entity("urn:a", "table", "a"))
@@ -104,6 +105,11 @@ def test_a_file_that_cannot_serve_is_named(broker, tmp_path):
 
 def test_one_live_broker_among_several_is_enough(broker):
     assert topics(f"127.0.0.1:{free_port()}, {broker.address}") == ["orders"]
+
+
+def test_a_distant_broker_is_waited_for(broker):
+    broker.answers = dict.fromkeys([API_VERSIONS, METADATA], lambda _: time.sleep(0.25))
+    assert topics(broker.address) == ["orders"]
 
 
 def test_no_live_broker_is_worth_a_retry(capfd):

@@ -107,8 +107,8 @@ class Relay(socketserver.BaseRequestHandler):
                         body = proxy.answers.get(key, lambda _: None)(request.rest)
                     else:
                         return
-                    if key == METADATA:  # As with `auto.create.topics.enable=false`.
-                        frame = frame[:-1] + b"\0"
+                    if key == METADATA and key not in proxy.answers:  # As with `auto.create.topics.enable=false`.
+                        frame = frame[:-3] + b"\0" + frame[-2:]
                     if body is None:
                         broker.sendall(blob(frame))
                         body = _receive(broker)[4:]
@@ -135,7 +135,8 @@ def _capped(api_versions, answers):
     reply = bytearray(api_versions)
     for start in range(3, 3 + 7 * (reply[2] - 1), 7):
         key, _, newest = struct.unpack_from(">hhh", reply, start)
-        struct.pack_into(">h", reply, start + 4, min(newest, _NEWEST.get(key, newest)))
+        if key != METADATA or key in answers:  # librdkafka fails on many short names in the older form.
+            struct.pack_into(">h", reply, start + 4, min(newest, _NEWEST.get(key, newest)))
         if key == DESCRIBE_NEW_GROUPS and DESCRIBE_GROUPS in answers:  # The client would prefer it.
             struct.pack_into(">h", reply, start, 999)
     return bytes(reply)
