@@ -1,0 +1,116 @@
+from collections.abc import Iterator
+
+from meteor_tasks.extractors.clickhouse import server
+from meteor_tasks.extractors.clickhouse.catalog import Catalog
+from meteor_tasks.plugin import Context, Duration, Edge, LocalPath, Record, Secret, Url, selection_field
+from meteor_tasks.plugin.tables import Span, Table, TableName, TablesConfig, TablesExtractor, from_query
+
+_SYSTEM_DATABASES = ("system", "information_schema", "INFORMATION_SCHEMA")
+
+
+class ClickHouse(TablesExtractor):
+    """Tables, views and dictionaries from every database of a ClickHouse server.
+
+    It reads `system.tables` and `system.columns` in bulk, and never a row of a table. It sees what the user holds
+    `SHOW TABLES` and `SHOW COLUMNS` on, and changes no setting, so a read-only user will do.
+
+    | `connection_url` | Protocol |
+    |---|---|
+    | `tcp://host:9000?username=…&password=…` | Native. Also takes `secure`, `skip_verify`, `alt_hosts` and `database`. |
+    | `clickhouse://user:password@host:9000,other:9000` | The same. |
+    | `https://user:password@host:8443` | HTTP, with `http://` for plain text. |
+
+    The Go driver's options for its own workings, such as `debug` and `compress`, have no effect, and the keys
+    `timeout` and `connect_timeout` take the place of its timeouts. Any other option goes to the server as a setting.
+
+    | Property | Holds |
+    |---|---|
+    | `database`, `engine` | Names. An engine's arguments are left out, since they can hold a password. |
+    | `kind` | `table`, `view` or `materialized_view`. |
+    | `columns` | `name`, `data_type` and `full_type` (both as declared), `is_nullable`; and where set `default`, `generated`, `description`. |
+    | `primary_key`, `sorting_key` | Lists of column names and expressions. |
+    | `partition_key` | An expression. |
+    | `profile` | `total_rows`, where the engine knows it without counting. |
+    | `sql` | A view's query, as the server shows it. Old servers do not hide the passwords of table functions in it. |
+
+    `derived_from` edges are parsed from a view's SQL. A materialized view with `TO` also has a `generates` edge to
+    the table that it fills.
+
+    ### From Meteor
+
+    - A column's `description` is its comment, where Meteor gave the kind of its default.
+    - `information_schema` is left out like `system`, unless `include.databases` names it. So are always the
+      `.inner` tables of materialized views.
+    - A name that holds `.` or `"` is quoted in the URN, as in SQL.
+    """  # noqa: E501
+
+    service = "clickhouse"
+    dialect = "clickhouse"
+    levels = ("databases", "tables")
+    parts_cross_databases = True
+    drivers = {"clickhouse_driver": "meteor-tasks[clickhouse]", "sqlglot": "meteor-tasks[clickhouse]"}
+    tags = ("database", "sql")
+    tested_against = "a real ClickHouse 18.16 on both protocols, and the real 26.11 engine (chdb) behind an HTTP shim"
+    entities = {"table": "urn:clickhouse:{scope}:table:{database}.{table}"}
+    edges = {"derived_from": "view → table", "generates": "materialized view → the table that it fills"}
+
+    class Config(TablesConfig):
+        connection_url = Url(
+            schemes=("tcp", "clickhouse", "http", "https"),
+            required=True,
+            validate=server.parse,
+            metadata={"doc": "The server's URL.", "example": "tcp://localhost:9000?username=admin&password=secret"},
+        )
+        password = Secret(metadata={"doc": "The password as it is, in place of a percent-encoded one in the URL."})
+        include = selection_field("include", "databases", "tables")
+        exclude = selection_field("exclude", "databases", "tables")  # type: ignore[assignment]
+        timeout = Duration(load_default=120.0, metadata={"doc": "Longest wait for an answer.", "tuning": True})
+        ca_file = LocalPath(
+            metadata={"doc": "Certificates to trust in place of the system's.", "tuning": True, "address": False}
+        )
+
+    def names(self, ctx: Context) -> Iterator[TableName]:
+        with server.connected(ctx, self.config) as ask:
+            catalog = Catalog(ask)
+            yield from catalog.names(list(filter(self._enters, catalog.databases())))
+
+    def read(self, ctx: Context, span: Span) -> Iterator[Table]:
+        with server.connected(ctx, self.config) as ask:
+            catalog = Catalog(ask)
+            databases = [name for name in catalog.databases() if _reaches(span, name) and self._enters(name)]
+            names = list(filter(self.wants, catalog.names(databases, span)))
+            tables = catalog.tables(names)
+            if self.config["column_lineage"]:
+                self._add_read_columns(ctx, catalog, [table for table in tables.values() if table.sql])
+        for name in names:
+            if name in tables:
+                yield tables.pop(name)
+            else:
+                self.dropped(ctx, name)
+
+    def wants(self, name: TableName) -> bool:
+        return self._enters(name.database) and super().wants(name)
+
+    def covers(self, ctx: Context, urn: str) -> bool:
+        left_out = tuple(self.urn_prefix(ctx, name) for name in _SYSTEM_DATABASES if not self._enters(name))
+        return not urn.startswith(left_out) and super().covers(ctx, urn)
+
+    def record(self, ctx: Context, table: Table) -> Record:
+        target = table.extra.pop("writes_to", None)
+        record = super().record(ctx, table)
+        if target:
+            record.edges.append(Edge("generates", record.entity.urn, self.urn(ctx, target)))
+        return record
+
+    def _enters(self, database: str) -> bool:
+        return (database not in _SYSTEM_DATABASES or self.selection.names(database)) and self.selection.allows(database)
+
+    def _add_read_columns(self, ctx: Context, catalog: Catalog, views: list[Table]) -> None:
+        reads = [list(filter(self.wants, map(from_query, self.parse(ctx, view).tables))) for view in views]
+        columns = catalog.columns(sorted({name for names in reads for name in names}))
+        for view, names in zip(views, reads, strict=True):
+            view.read_columns = {name: [column["name"] for column in columns[name]] for name in names}
+
+
+def _reaches(span: Span, database: str) -> bool:
+    return (not span.start or span.start.database <= database) and (not span.stop or database <= span.stop.database)
