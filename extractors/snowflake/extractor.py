@@ -1,0 +1,147 @@
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from marshmallow import ValidationError, validates_schema
+
+from meteor_tasks.extractors.snowflake import dsn
+from meteor_tasks.extractors.snowflake.catalog import Catalog, show
+from meteor_tasks.extractors.snowflake.server import Ask, NoEntry, connected
+from meteor_tasks.plugin import Context, Duration, LocalPath, Record, Secret, Transient, Url, selection_field
+from meteor_tasks.plugin.tables import Span, Table, TableName, TablesConfig, TablesExtractor, from_query
+
+_SYSTEM_DATABASE = "SNOWFLAKE"
+
+
+class Snowflake(TablesExtractor):
+    """Tables and views from every database of a Snowflake account.
+
+    It reads the information schema in bulk, and never a row of a table. The role needs `USAGE` on a warehouse and
+    on the databases and schemas, and any privilege, such as `REFERENCES`, on the tables. A database that it may not
+    enter is a warning, unless the DSN or `include.databases` names it. Names in `include` and `exclude` are as
+    Snowflake stores them, which is mostly in upper case.
+
+    `connection_url` is a DSN of the Go driver: `user:password@org-account/database?warehouse=W&role=R`. Log in with
+    a password, with `authenticator` and `token`, or with a key pair. Options such as `query_tag` go to the session.
+    Version 5 of Snowflake's connector probes cloud metadata addresses at each login, for its telemetry, unless the
+    worker's environment has `SNOWFLAKE_DISABLE_PLATFORM_DETECTION=true`.
+
+    | Property | Holds |
+    |---|---|
+    | `database`, `schema`, `owner` | Names. |
+    | `kind` | `table`, `view`, `materialized_view` or `foreign_table` (an external table). |
+    | `columns` | `name`, `data_type`, `full_type`, `is_nullable`; and where set `length`, `default`, `description`. |
+    | `primary_key` | Column names, in the key's order. |
+    | `profile` | `total_rows`. |
+    | `clustering_key`, `is_transient`, `is_dynamic`, `is_iceberg`, `is_hybrid` | Where set. |
+    | `sql` | The statement that made a view. A secure view shows it only to its owner. |
+
+    A `references` edge lists its `foreign_keys`. `derived_from` edges are parsed from a view's SQL; dynamic tables
+    have none.
+
+    ### From Meteor
+
+    - Outside `PUBLIC` the URN's id is `{database}.{schema}.{table}`, and a name that holds `.` or `"` is quoted as
+      in SQL.
+    - Views are reported. The database `SNOWFLAKE` is read only when `include.databases` names it.
+    - Columns are in table order, not sorted by name.
+    - Logins that open a browser are refused.
+    """
+
+    service = "snowflake"
+    dialect = "snowflake"
+    drivers = {"snowflake": "meteor-tasks[snowflake]", "sqlglot": "meteor-tasks[snowflake]"}
+    tags = ("database", "sql")
+    tested_against = "the real connector (4.8 and 5.4) on fakesnow, and on a fake for keys and limits; no real account"
+    entities = {"table": "urn:snowflake:{scope}:table:{database}[.{schema}].{table}"}
+
+    class Config(TablesConfig):
+        connection_url = Url(
+            required=True,
+            validate=dsn.parse,
+            metadata={"doc": "The account's DSN.", "example": "user:password@org-account?warehouse=COMPUTE_WH"},
+        )
+        password = Secret(metadata={"doc": "The password as it is, in place of a percent-encoded one in the DSN."})
+        private_key = Secret(metadata={"doc": "The private key of a key pair, in PEM form."})
+        private_key_file = LocalPath(metadata={"doc": "A file that holds that key.", "tuning": True, "address": False})
+        private_key_passphrase = Secret(metadata={"doc": "What the private key is encrypted with."})
+        include = selection_field("include", *TablesExtractor.levels)
+        exclude = selection_field("exclude", *TablesExtractor.levels)  # type: ignore[assignment]
+        connect_timeout = Duration(load_default=60.0, metadata={"doc": "How long a login may take.", "tuning": True})
+        timeout = Duration(load_default=600.0, metadata={"doc": "How long one query may run.", "tuning": True})
+
+        @validates_schema
+        def _one_key(self, config: dict[str, Any], **_: Any) -> None:
+            if "private_key" in config and "private_key_file" in config:
+                raise ValidationError("cannot be used together with private_key", field_name="private_key_file")
+
+    def names(self, ctx: Context) -> Iterator[TableName]:
+        with connected(ctx, self.config) as ask:
+            for database in filter(self._enters, sorted({row["name"] for row in show(ask, "DATABASES")})):
+                try:
+                    yield from self._listing(Catalog(ask, database), Span(database, None, None))
+                except NoEntry as error:
+                    self._pass_over(ctx, database, error)
+
+    def read(self, ctx: Context, span: Span) -> Iterator[Table]:
+        with connected(ctx, self.config) as ask:
+            catalog = Catalog(ask, span.database)
+            try:
+                names = list(filter(self.wants, self._listing(catalog, span)))
+            except NoEntry as error:
+                self._pass_over(ctx, span.database, error)
+                return
+            try:
+                tables = catalog.tables(names)
+            except NoEntry as error:
+                raise Transient(f"a schema was dropped or closed while it was read: {error}") from error
+            if self.config["column_lineage"]:
+                self._add_read_columns(ctx, ask, [table for table in tables.values() if table.sql])
+        for name in names:
+            if name in tables:
+                yield tables.pop(name)
+            else:
+                self.dropped(ctx, name)
+
+    def covers(self, ctx: Context, urn: str) -> bool:
+        is_left_out = urn.startswith(self.urn_prefix(ctx, _SYSTEM_DATABASE)) and not self._enters(_SYSTEM_DATABASE)
+        return not is_left_out and super().covers(ctx, urn)
+
+    def record(self, ctx: Context, table: Table) -> Record:
+        """Meteor spells the source with a capital on the entity, and without on its edges."""
+        record = super().record(ctx, table)
+        record.entity.source = "Snowflake"
+        for edge in record.edges:
+            edge.source = "snowflake"
+        return record
+
+    def _enters(self, database: str) -> bool:
+        return (database != _SYSTEM_DATABASE or self.selection.names(database)) and self.selection.allows(database)
+
+    def _listing(self, catalog: Catalog, span: Span) -> list[TableName]:
+        schemas = [
+            schema
+            for schema in catalog.schemas()
+            if self.selection.allows(span.database, schema)
+            and (not span.start or span.start.schema <= schema)
+            and (not span.stop or schema <= span.stop.schema)
+        ]
+        return catalog.names(schemas, span)
+
+    def _pass_over(self, ctx: Context, database: str, reason: NoEntry) -> None:
+        in_dsn = dsn.parse(self.config["connection_url"]).get("database", "")
+        if database in (in_dsn.upper(), in_dsn.strip('"')) or self.selection.names(database):
+            ctx.skip(f"database {database}", reason)
+        else:
+            ctx.warn(f"database {database} was not read: {reason}", spare=self.urn_prefix(ctx, database))
+
+    def _add_read_columns(self, ctx: Context, ask: Ask, views: list[Table]) -> None:
+        reads = [list(filter(self.wants, map(from_query, self.parse(ctx, view).tables))) for view in views]
+        known: dict[TableName, list[str]] = {}
+        for database, names in groupby(sorted({name for read in reads for name in read}), lambda name: name.database):
+            with suppress(NoEntry):  # A view may read what the role may not.
+                for name, columns in Catalog(ask, database).columns(list(names)).items():
+                    known[name] = [column["name"] for column in columns]
+        for view, read in zip(views, reads, strict=True):
+            view.read_columns = {name: known.get(name, []) for name in read}

@@ -1,0 +1,108 @@
+"""What fakesnow lacks: foreign keys, roles that own nothing, logins, and the limits on a result's size.
+
+It speaks the connector's wire protocol, and runs the information schema's queries on SQLite.
+"""
+
+import gzip
+import json
+import re
+import sqlite3
+
+LIMIT = 10_000
+SCHEMA = """
+CREATE TABLE schemata (schema_name);
+CREATE TABLE tables (table_schema, table_name, table_type, table_owner, comment);
+CREATE VIEW views AS SELECT *, NULL AS view_definition FROM tables WHERE table_type = 'VIEW';
+CREATE TABLE columns (table_schema, table_name, column_name, ordinal_position, data_type, is_nullable,
+    character_maximum_length, numeric_precision, numeric_scale, column_default, comment);
+CREATE TABLE show_views (schema_name, name, text);
+CREATE TABLE show_primary (schema_name, table_name, column_name, key_sequence);
+CREATE TABLE show_imported (fk_schema_name, fk_table_name, fk_column_name, fk_name, key_sequence,
+    pk_database_name, pk_schema_name, pk_table_name, pk_column_name);
+CREATE INDEX tables_by_name ON tables (table_schema, table_name);
+CREATE INDEX columns_by_name ON columns (table_schema, table_name);
+"""
+
+
+class Refusal(Exception):
+    pass
+
+
+class FakeAccount:
+    """The database SHOP, and two that cannot be entered."""
+
+    def __init__(self, password):
+        self.password, self.logins, self.queries = password, [], []
+        self.most_columns, self.refusal = LIMIT, None
+        self.db = sqlite3.connect(":memory:", check_same_thread=False)
+        self.db.executescript(SCHEMA)
+
+    def insert(self, table, *row):
+        self.db.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
+
+    def add(self, schema, name, columns=("ID",), sql=None, kind=None):
+        if not self._has(schema):
+            self.insert("schemata", schema)
+        self.insert("tables", schema, name, kind or ("VIEW" if sql else "BASE TABLE"), "OTHERS", None)
+        for place, column in enumerate(columns, 1):
+            self.insert("columns", schema, name, column, place, "NUMBER", "YES", None, 38, 0, None, None)
+        if sql is not None:
+            self.insert("show_views", schema, name, sql)
+
+    def __call__(self, request):
+        zipped = request.headers.get("Content-Encoding") == "gzip"
+        body = json.loads((gzip.decompress(request.body) if zipped else request.body) or "{}")
+        try:
+            if request.path.endswith("/login-request"):
+                return {"success": True, "data": self._login(body["data"])}
+            if request.path.endswith("/query-request"):
+                return {"success": True, "data": self._result(body["sqlText"])}
+        except Refusal as refusal:
+            code, message = refusal.args
+            return {"success": False, "code": code, "message": message, "data": {"errorCode": code}}
+        return {"success": True}
+
+    def _has(self, schema):
+        return self.db.execute("SELECT 1 FROM schemata WHERE schema_name = ?", [schema]).fetchone()
+
+    def _login(self, login):
+        self.logins.append(login)
+        if login.get("PASSWORD") != self.password and login.get("AUTHENTICATOR") != "SNOWFLAKE_JWT":
+            raise Refusal("390100", "Incorrect username or password was specified.")
+        return {"token": "session-token", "masterToken": "master-token", "sessionId": 1}
+
+    def _result(self, query):
+        self.queries.append(query)
+        if self.refusal:
+            raise Refusal(*self.refusal)
+        cursor = self.db.execute(self._for_sqlite(query))
+        names, rows = [column[0] for column in cursor.description], cursor.fetchall()
+        if query.startswith("SHOW") and len(rows) > LIMIT:
+            raise Refusal("090153", "The result set size exceeded the max number of rows(10000)")
+        if ".columns" in query and len(rows) > self.most_columns:
+            raise Refusal("090030", "Information schema query returned too much data.")
+        sizes = {"length": None, "precision": 38, "scale": 0, "nullable": True}
+        types = ["fixed" if rows and isinstance(rows[0][n], int) else "text" for n in range(len(names))]
+        return {
+            "queryResultFormat": "json",
+            "rowtype": [
+                {"name": name if query.startswith("SHOW") else name.upper(), "type": kind, **sizes}
+                for name, kind in zip(names, types, strict=True)
+            ],
+            "rowset": [[None if cell is None else str(cell) for cell in row] for row in rows],
+            "total": len(rows),
+        }
+
+    def _for_sqlite(self, query):
+        if query.startswith("SHOW DATABASES"):
+            return "SELECT column1 AS name FROM (VALUES ('LOCKED'), ('SHOP'), ('SNOWFLAKE'))"
+        if '"SHOP".' not in query:
+            raise Refusal("002003", "Database does not exist or not authorized.")
+        if found := re.fullmatch(r'SHOW VIEWS IN SCHEMA "SHOP"\."(\w+)" LIMIT (\d+)(?: FROM (.*))?', query):
+            where = f"schema_name = '{found[1]}' AND name > {found[3] or repr('')}"
+            return f"SELECT * FROM show_views WHERE {where} ORDER BY name LIMIT {found[2]}"
+        if found := re.fullmatch(r'SHOW (\w+) KEYS IN \w+ "SHOP"\."(\w+)"(?:\."(.*)")?', query):
+            own = "fk_" if found[1] == "IMPORTED" else ""
+            where = f"{own}schema_name = '{found[2]}'" + (f" AND {own}table_name = '{found[3]}'" if found[3] else "")
+            return f"SELECT * FROM show_{found[1]} WHERE {where}"
+        return query.replace('"SHOP".information_schema.', "").replace("\\\\", "\\")

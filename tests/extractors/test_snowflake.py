@@ -1,0 +1,269 @@
+import base64
+from urllib.parse import quote_plus
+
+import pytest
+import requests
+from cryptography.hazmat.primitives import serialization as forms
+from cryptography.hazmat.primitives.asymmetric import rsa
+from hypothesis import given
+from hypothesis import strategies as st
+from marshmallow import ValidationError
+
+from meteor_tasks.extractors.snowflake import Snowflake, dsn
+from meteor_tasks.plugin import ConfigError, Permanent, SecretUrl, Transient
+from meteor_tasks.testing import check_extractor, load, run_extractor
+from tests.extractors.snowflake_fake import LIMIT, FakeAccount
+from tests.support.servers import TOOLS, free_port, module, program, serving
+from tests.support.web import web_server
+
+PASSWORD = "p@ss/w:rd#1%"
+URN = "urn:snowflake:test:table:"
+SHOP = [
+    "CREATE DATABASE shop",
+    "CREATE SCHEMA IF NOT EXISTS shop.public",
+    "CREATE SCHEMA shop.sales",
+    "USE DATABASE shop",
+    """CREATE TABLE shop.public.orders (id INT PRIMARY KEY, note VARCHAR(20),
+        amount NUMBER(10, 2) DEFAULT 0) COMMENT = 'Every order'""",
+    "INSERT INTO shop.public.orders VALUES (1, 'private-value', 2)",
+    "CREATE TABLE shop.sales.orders (other DATE)",
+    'CREATE TABLE shop.sales."Items.eu 100%" ("unit.price" FLOAT)',
+    "CREATE VIEW shop.sales.notes AS SELECT note FROM shop.public.orders",
+]
+
+
+@pytest.fixture(autouse=True)
+def _own_snowflake_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("SNOWFLAKE_HOME", str(tmp_path))
+
+
+def dsn_for(port, password=PASSWORD, database=""):
+    return f"me:{quote_plus(password)}@127.0.0.1:{port}/{database}?account=test&protocol=http"
+
+
+@pytest.fixture(scope="module")
+def fakesnow(tmp_path_factory):
+    connector, port = module("snowflake.connector"), free_port()
+    command = [program("fakesnow", TOOLS / "warehouses/bin"), "--server", "--host", "127.0.0.1", "--port", port]
+
+    def relay(request):
+        """Adds what version 5 of the connector requires of a login, and fakesnow leaves out."""
+        url = f"http://127.0.0.1:{port}{request.target}"
+        reply = requests.request(request.method, url, data=request.body, headers=dict(request.headers), timeout=60)
+        if not request.path.endswith("/login-request"):
+            return reply.status_code, reply.content, {"Content-Type": "application/json"}
+        return {"success": True, "data": reply.json()["data"] | {"masterToken": "master-token", "sessionId": 1}}
+
+    with serving(command, port, tmp_path_factory.mktemp("fakesnow") / "log"), web_server(relay) as front:
+        with connector.connect(**dsn.parse(SecretUrl(dsn_for(front.server_port)))) as admin:
+            for statement in SHOP:
+                admin.cursor().execute(statement)
+        yield dsn_for(front.server_port)
+
+
+@pytest.fixture
+def account(serve):
+    module("snowflake.connector")
+    fake = FakeAccount(PASSWORD)
+    fake.port = serve(fake).server_port
+    fake.config = {"connection_url": dsn_for(fake.port), "include": {"databases": "SHOP"}}
+    return fake
+
+
+def edges_of(record):
+    return [(edge.type, edge.target_urn.removeprefix(URN)) for edge in record.edges]
+
+
+def test_tables_and_views_on_the_emulator(fakesnow):
+    outcome = run_extractor(Snowflake, {"connection_url": fakesnow, "part_size": "3"})
+    found = {urn.removeprefix(URN): record for urn, record in outcome.by_urn.items()}
+    assert list(found) == ["SHOP.ORDERS", 'SHOP.SALES."Items.eu 100%"', "SHOP.SALES.NOTES", "SHOP.SALES.ORDERS"]
+    assert not outcome.errors + outcome.warnings
+    orders = found["SHOP.ORDERS"]
+    assert (orders.entity.description, orders.edges) == ("Every order", [])
+    assert orders.entity.properties == {
+        "database": "SHOP",
+        "schema": "PUBLIC",
+        "kind": "table",
+        "columns": [
+            {"name": "ID", "data_type": "NUMBER", "full_type": "NUMBER(38,0)", "is_nullable": False},
+            {"name": "NOTE", "data_type": "TEXT", "full_type": "VARCHAR(20)", "is_nullable": True, "length": 20},
+            {"name": "AMOUNT", "data_type": "NUMBER", "full_type": "NUMBER(10,2)", "is_nullable": True, "default": "0"},
+        ],
+        "primary_key": ["ID"],
+        "owner": "SYSADMIN",
+        "profile": {"total_rows": 1},
+    }
+    assert [column["name"] for column in found["SHOP.SALES.ORDERS"].entity.properties["columns"]] == ["OTHER"]
+    assert edges_of(found["SHOP.SALES.NOTES"]) == [("derived_from", "SHOP.ORDERS")]
+
+
+def test_keys_and_the_views_of_other_owners(account):
+    account.add("PUBLIC", "ORDERS", ["DAY", "ID"])
+    account.add("PUBLIC", "it's \\ odd")
+    account.add("SALES", "ITEMS", ["A", "B"])
+    account.add("SALES", "FAST", sql="create materialized view fast as select a from items", kind="MATERIALIZED VIEW")
+    account.add("SALES", "SECURE", sql="", kind="VIEW")
+    account.add("SALES", "WIDE", ["DAY", "ID"], sql="create or replace view wide as select * from public.orders")
+    for column, target, place in (("A", "DAY", 2), ("B", "ID", 1)):
+        account.insert("show_primary", "PUBLIC", "ORDERS", target, place)
+        account.insert("show_imported", "SALES", "ITEMS", column, "FK", place, "SHOP", "PUBLIC", "ORDERS", target)
+
+    account.db.execute("UPDATE columns SET comment = 'When' WHERE column_name = 'DAY'")
+
+    whole = account.config | {"column_lineage": "true"}
+    outcome = check_extractor(Snowflake, whole | {"part_size": "4"}, secrets=[PASSWORD], whole=whole)
+    orders, odd, fast, items, secure, wide = outcome.records
+    assert orders.entity.properties["primary_key"] == ["ID", "DAY"]
+    assert orders.entity.properties["columns"][0]["description"] == "When"
+    assert odd.entity.name == "it's \\ odd" and odd.entity.properties["columns"]
+    assert items.entity.source == "Snowflake"
+    assert items.to_dict()["edges"] == [
+        {
+            "source_urn": f"{URN}SHOP.SALES.ITEMS",
+            "target_urn": f"{URN}SHOP.ORDERS",
+            "type": "references",
+            "properties": {"foreign_keys": [{"name": "FK", "columns": ["B", "A"], "target_columns": ["ID", "DAY"]}]},
+            "source": "snowflake",
+        }
+    ]
+    assert edges_of(fast) == [("derived_from", "SHOP.SALES.ITEMS")]
+    assert (secure.entity.properties["kind"], secure.edges) == ("view", [])
+    assert wide.edges[0].properties == {"columns": [{"name": name, "from": [name]} for name in ("DAY", "ID")]}
+
+
+def test_12000_views_all_arrive_with_their_sql(account):
+    for n in range(12_000):
+        account.add("PUBLIC", f"V{n:05}", sql=f"select {n}")
+    records = run_extractor(Snowflake, account.config | {"part_size": 7000}).records
+    assert [record.entity.properties["sql"] for record in records] == [f"select {n}" for n in range(12_000)]
+
+
+def test_what_is_too_much_at_once_is_asked_for_in_pieces(account):
+    account.most_columns = 2
+    for schema, name in (("A", "X"), ("A", "Y"), ("B", "X"), ("B", "Y")):
+        account.add(schema, name, [schema, name])
+        account.insert("show_primary", schema, name, name, 1)
+    for n in range(LIMIT):
+        account.insert("show_primary", "A", f"OTHER{n}", "ID", 1)
+    properties = [record.entity.properties for record in run_extractor(Snowflake, account.config).records]
+    assert ["".join(column["name"] for column in each["columns"]) for each in properties] == ["AX", "AY", "BX", "BY"]
+    assert [each["primary_key"] for each in properties] == [["X"], ["Y"], ["X"], ["Y"]]
+
+
+def test_no_query_names_what_is_excluded(account):
+    for schema, name in (("PUBLIC", "KEPT"), ("PUBLIC", "LEFT"), ("SCRATCH", "T")):
+        account.add(schema, name)
+    exclude = {"databases": "LOCKED", "schemas": "SCRATCH", "tables": "SHOP.LEFT"}
+    outcome = run_extractor(Snowflake, {"connection_url": dsn_for(account.port), "exclude": exclude})
+    assert list(outcome.by_urn) == [f"{URN}SHOP.KEPT"]
+    assert not any(name in query for query in account.queries for name in ("LOCKED", "SCRATCH", "LEFT", "SNOWFLAKE"))
+    extractor, ctx = load(Snowflake, {"connection_url": dsn_for(account.port), "exclude": exclude})
+    assert [name for name in ("SHOP.LEFT", "SNOWFLAKE.A.B", "SHOP.A.B") if extractor.covers(ctx, URN + name)] == [
+        "SHOP.A.B"
+    ]
+
+
+def test_a_database_that_cannot_be_entered_fails_the_run_only_when_named(account):
+    account.add("PUBLIC", "T")
+    unnamed = run_extractor(Snowflake, {"connection_url": dsn_for(account.port)})
+    assert (len(unnamed.records), unnamed.errors, unnamed.ctx.tally.spared) == (1, [], [f"{URN}LOCKED."])
+    named = run_extractor(Snowflake, {"connection_url": dsn_for(account.port, database="locked")})
+    assert len(named.records) == 1 and named.errors[0].startswith("database LOCKED: ")
+
+
+def test_a_wrong_password_is_tried_once(account):
+    with pytest.raises(Permanent, match="Incorrect username or password"):
+        run_extractor(Snowflake, {"connection_url": dsn_for(account.port, "wrong")})
+    assert len(account.logins) == 1
+
+
+@pytest.mark.parametrize(
+    ("refusal", "kind", "message"),
+    [
+        (("000606", "No active warehouse selected in the current session."), Permanent, r"\?warehouse=NAME"),
+        (("000630", "Statement reached its statement or warehouse timeout"), Transient, "timeout"),
+    ],
+)
+def test_errors_are_sorted(account, refusal, kind, message):
+    account.refusal = refusal
+    with pytest.raises(kind, match=message):
+        run_extractor(Snowflake, account.config)
+
+
+def test_a_server_that_is_down_is_retried(serve):
+    module("snowflake.connector")
+    for port in (free_port(), serve(lambda request: 503).server_port):
+        with pytest.raises(Transient):
+            run_extractor(Snowflake, {"connection_url": dsn_for(port), "connect_timeout": "1s"})
+
+
+def test_a_query_that_meets_an_outage_is_retried(account, serve):
+    server = serve(lambda request: 503 if request.path.endswith("/query-request") else account(request))
+    with pytest.raises(Transient):
+        run_extractor(Snowflake, {"connection_url": dsn_for(server.server_port), "timeout": "1s"})
+
+
+def test_a_key_pair_logs_in_from_a_key_a_file_or_the_dsn(account, tmp_path):
+    key = rsa.generate_private_key(65537, 2048)
+    pem = key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.BestAvailableEncryption(b"phrase"))
+    der = key.private_bytes(forms.Encoding.DER, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+    (tmp_path / "key.p8").write_bytes(pem)
+    bare = f"me@127.0.0.1:{account.port}?account=test&protocol=http"
+    for config in (
+        {"connection_url": bare, "private_key": pem.decode(), "private_key_passphrase": "phrase"},
+        {"connection_url": bare, "private_key_file": str(tmp_path / "key.p8"), "private_key_passphrase": "phrase"},
+        {"connection_url": f"{bare}&authenticator=SNOWFLAKE_JWT&privateKey={base64.urlsafe_b64encode(der).decode()}"},
+    ):
+        run_extractor(Snowflake, config)
+    assert [login["AUTHENTICATOR"] for login in account.logins] == ["SNOWFLAKE_JWT"] * 3
+    with pytest.raises(ConfigError, match="private_key_passphrase"):
+        run_extractor(Snowflake, {"connection_url": bare, "private_key": pem.decode()})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("me:pw@org-account/db", {"account": "org-account", "database": "db"}),
+        ("snowflake://me:pw@xy1.eu-west-1/db/s", {"account": "xy1.eu-west-1", "database": "db", "schema": "s"}),
+        ("me:pw@xy1.snowflakecomputing.com", {"account": "xy1", "host": "xy1.snowflakecomputing.com", "port": 443}),
+        ("me@example.com:a@b/c?d@xy1", {"account": "xy1", "user": "me@example.com", "password": "a@b/c?d"}),
+        (
+            "me:pw@xy1?role=R&loginTimeout=5&tracing=info&query_tag=t",
+            {"account": "xy1", "role": "R", "login_timeout": 5, "session_parameters": {"QUERY_TAG": "t"}},
+        ),
+    ],
+)
+def test_the_forms_of_a_dsn(text, expected):
+    assert dsn.parse(SecretUrl(text)) == {"user": "me", "password": "pw", "session_parameters": {}, **expected}
+
+
+def test_the_options_of_a_dsn_reach_the_server(account, serve):
+    server = serve(account)
+    options = "&warehouse=W&role=R&query_tag=nightly&insecureMode=true&ocspFailOpen=true&clientTimeout=9&tracing=info"
+    run_extractor(Snowflake, {"connection_url": dsn_for(server.server_port) + options})
+    login = next(request for request in server.requests if request.path.endswith("/login-request"))
+    assert (login.query["warehouse"], login.query["roleName"]) == ("W", "R")
+    assert account.logins[0]["SESSION_PARAMETERS"]["QUERY_TAG"] == "nightly"
+
+
+@pytest.mark.parametrize(
+    "rest", ["", "h:1/db", "a?loginTimeout=soon", "a?tlsConfigName=x", "a?authenticator=externalbrowser"]
+)
+def test_lint_refuses_a_dsn_that_cannot_be_honoured_without_echoing_it(rest):
+    (problem,) = Snowflake.Config().validate({"connection_url": f"me:hunter2@{rest}"})["connection_url"]
+    assert "hunter2" not in problem
+
+
+@given(st.text(min_size=1), st.text(min_size=1))
+def test_any_login_survives_the_dsn(user, password):
+    parsed = dsn.parse(SecretUrl(f"{quote_plus(user)}:{quote_plus(password)}@account/db"))
+    assert (parsed["user"], parsed["password"], parsed["account"]) == (user, password, "account")
+
+
+@given(st.text("a1:/?@.=&%", max_size=20))
+def test_any_dsn_is_read_or_refused(text):
+    try:
+        assert dsn.parse(SecretUrl(text))["account"]
+    except ValidationError as error:
+        assert "account" in str(error)
