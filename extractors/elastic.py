@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 #: A part's indices are named in one URL, and servers refuse a request line of over 4,096 bytes.
 _MOST_PATH_BYTES = 3000
+# A listing does not mark hidden data streams, so hidden is what only the listing of `all` holds.
+_VISIBLE = "open,closed"
 
 
 class Elastic(Extractor):
@@ -67,7 +69,7 @@ class Elastic(Extractor):
         password = Secret(metadata={"doc": "That user's password."})
         api_key = Secret(metadata={"doc": "An Elasticsearch API key in its encoded form, in place of a user."})
         include = selection_field("include", "indices")
-        exclude = selection_field("exclude", "indices")
+        exclude = selection_field("exclude", "indices")  # type: ignore[assignment]
         count_documents = fields.Boolean(load_default=True, metadata={"doc": "Whether to report `total_rows`."})
         part_size = fields.Integer(
             load_default=100,
@@ -90,7 +92,9 @@ class Elastic(Extractor):
     def parts(self, ctx: Context) -> list[Part]:
         """Each maps the names of some entities to the index that describes them."""
         with self._client(ctx) as api:
-            found = {name: index for name, index, hidden in _listing(api) if self._wants(name, hidden)}
+            visible = _listing(api, _VISIBLE)
+            listed = _listing(api, "all") if self.config["include"].get("indices") else visible
+        found = {name: index for name, index in listed.items() if self._wants(name, hidden=name not in visible)}
         self.selection.require_matches()
         parts: list[dict[str, str]] = []
         length = 0
@@ -131,7 +135,7 @@ class Elastic(Extractor):
         # A hidden index that is no longer asked for still exists, and only the server can tell it from others.
         if self._hidden is None:
             with self._client(ctx) as api:
-                self._hidden = {name for name, _, hidden in _listing(api) if hidden}
+                self._hidden = _listing(api, "all").keys() - _listing(api, _VISIBLE).keys()
         name = urn.removeprefix(prefix)
         return self._wants(name, name in self._hidden)
 
@@ -151,18 +155,16 @@ class Elastic(Extractor):
         return ctx.http(self.config, base_url=self.config["host"], headers={"Authorization": proof} if proof else {})
 
 
-def _listing(api: "HttpClient") -> Iterator[tuple[str, str, bool]]:
-    """Each index and data stream: its name, the index that describes it, and whether it is hidden."""
+def _listing(api: "HttpClient", states: str) -> dict[str, str]:
+    """Each index and data stream, with the index that describes it."""
     try:
-        resolved = api.get("/_resolve/index/*", {"expand_wildcards": "all"})
+        resolved = api.get("/_resolve/index/*", {"expand_wildcards": states})
     except HttpError as error:
         raise Permanent(f"{error}; is this OpenSearch, or Elasticsearch 7.9 or later?") from None
     if not isinstance(resolved, dict) or "indices" not in resolved:
         raise Permanent("host did not answer as Elasticsearch or OpenSearch does")
-    for index in resolved["indices"]:
-        yield index["name"], index["name"], "hidden" in index["attributes"]
-    for stream in resolved.get("data_streams", []):
-        yield stream["name"], stream["backing_indices"][-1], False
+    streams = {stream["name"]: stream["backing_indices"][-1] for stream in resolved.get("data_streams", [])}
+    return {index["name"]: index["name"] for index in resolved["indices"]} | streams
 
 
 def _counts(api: "HttpClient", names: list[str]) -> dict[str, Any]:
