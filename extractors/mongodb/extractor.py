@@ -83,7 +83,7 @@ class MongoDb(Extractor):
         )
         password = Secret(metadata={"doc": "The password as it is, in place of a percent-encoded one in the URL."})
         include = selection_field("include", *_LEVELS)
-        exclude = selection_field("exclude", *_LEVELS)
+        exclude = selection_field("exclude", *_LEVELS)  # type: ignore[assignment]
         sample_size = fields.Integer(
             load_default=200,
             validate=validate.Range(0, 100_000),

@@ -49,6 +49,8 @@ def _distinct(children: dict[str, Any], shape: dict[str, Any]) -> dict[str, Any]
 class Field:
     types: set[str] = field(default_factory=set)
     optional: bool = False
+    #: By the validator, which settles it whatever was sampled.
+    required: bool = False
     description: str = ""
     #: The fields of an object, or of the objects in an array.
     fields: dict[str, "Field"] = field(default_factory=dict)
@@ -80,7 +82,8 @@ def declare(known: Field, schema: Mapping[str, Any]) -> None:
     required = schema.get("required", [])
     for key, inner in ({key: {} for key in required} | schema.get("properties", {})).items():
         child = known.fields.setdefault(key, Field())
-        child.optional = key not in required and key != "_id"
+        child.optional = key != "_id"
+        child.required |= key in required
         declare(child, inner)
     if isinstance(schema.get("items"), Mapping):
         known.items = known.items or Field()
@@ -109,7 +112,7 @@ def columns(parents: list[Field], prefix: str = "") -> Iterator[dict[str, Any]]:
             "name": name,
             "data_type": _union(kind for each in found for kind in each.types),
             "full_type": _full_type(found),
-            "is_nullable": any(each.optional or "null" in each.types for each in found),
+            "is_nullable": any((each.optional and not each.required) or "null" in each.types for each in found),
         }
         yield column | ({"description": found[0].description} if found[0].description else {})
         yield from columns(found, name + ".")

@@ -161,7 +161,7 @@ def test_a_date_in_the_year_20000_is_a_date(mongod, db):
 def test_the_validator_wins_and_the_sample_adds_the_rest(mongod, db):
     tags = {"bsonType": "array", "items": {"bsonType": "object", "properties": {"on": {"type": "boolean"}}}}
     age = {"bsonType": ["int", "long"], "description": "In years"}
-    schema = {"description": "People", "required": ["age"], "properties": {"age": age, "tags": tags}}
+    schema = {"description": "People", "required": ["age"], "allOf": [{"properties": {"age": age, "tags": tags}}]}
     db.create_collection("people", validator={"$jsonSchema": schema}).insert_one({"_id": 1, "age": 3, "more": "x"})
     declared = {"age": "int|long", "tags": "array<object>", "tags.on": "bool"}
     record = only_record(mongod, db)
