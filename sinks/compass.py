@@ -20,10 +20,10 @@ from meteor_tasks.plugin import (
     Permanent,
     Record,
     Rejected,
-    StreamingSink,
     Transient,
     Url,
 )
+from meteor_tasks.sinks._api import ApiSink
 
 _SERVICE = "/raystack.compass.v1beta1.CompassService/"
 _CONCURRENCY = 8
@@ -37,7 +37,7 @@ _NUL_OR_BACKSLASH = re.compile(rb"\\u0000|\\\\")
 Triple = tuple[str, str, str]
 
 
-class Compass(StreamingSink):
+class Compass(ApiSink):
     """Writes entities and their edges to Raystack Compass.
 
     Compass adds a row for every `UpsertEdge`, so the sink reads an entity's current edges and writes only
@@ -78,13 +78,6 @@ class Compass(StreamingSink):
             validate=validate.Range(0, 100),
             metadata={"doc": "Records at a time for one batch.", "tuning": True},
         )
-
-    def open(self, ctx: Context) -> None:
-        self._client = ctx.http(self.config, base_url=self.config["host"])
-
-    def close(self) -> None:
-        if hasattr(self, "_client"):
-            self._client.close()
 
     def check(self, ctx: Context) -> None:
         self.open(ctx)

@@ -1,4 +1,5 @@
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
@@ -58,9 +59,9 @@ class Gcs(ObjectStore):
             with closing(Client(self.config.get("project_id"), login)) as client:
                 yield client.bucket(self.config["url"].partition("/")[0])
         except GoogleAPICallError as error:
-            raise self.failure(error.code, error.message) from None
+            raise self.failure(error.code, _without_session(error.message)) from None
         except requests.RequestException as error:
-            raise self.failure(None, _without_url(error)) from None
+            raise self.failure(None, _without_session(error)) from None
         except exceptions.TransportError as error:
             raise self.failure(None, error) from None
         except exceptions.GoogleAuthError as error:
@@ -103,6 +104,6 @@ class _Stream:
         return block
 
 
-def _without_url(error: Exception) -> object:
-    """The URL of a resumable upload lets anyone write the object."""
-    return getattr(error.args[0], "reason", error) if error.args else error
+def _without_session(reason: object) -> str:
+    """The id of a resumable upload lets anyone write the object."""
+    return re.sub(r"upload_id=[\w-]+", "upload_id=***", str(reason))

@@ -76,7 +76,8 @@ class S3(ObjectStore):
                 yield client
         except exceptions.ClientError as error:
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-            raise self.failure(503 if _code(error) in _RETRYABLE_CODES else status, error) from None
+            reason = f"{_code(error)}: {error.response.get('Error', {}).get('Message', '')}"
+            raise self.failure(503 if _code(error) in _RETRYABLE_CODES else status, reason) from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.CredentialRetrievalError) as error:
             raise self.failure(None, error) from None
         except exceptions.BotoCoreError as error:

@@ -26,9 +26,9 @@ class DataHub(Sink):
     | `owned_by` | An owner, by e-mail address or dbt's name for them. Users themselves are not written. |
     | Labels and plain properties | Custom properties. |
 
-    Other records and edges are counted in a warning. Nested fields have dotted paths, not DataHub's
-    `[version=2.0]` ones. BigQuery's date shards are not folded into one dataset. DataHub joins names with
-    bare dots, so the tables `a.b`.`c` and `a`.`b.c` are one dataset there.
+    Other records and edges are counted in a warning, and so is a dashboard's owner whose address is not known.
+    Nested fields have dotted paths, not DataHub's `[version=2.0]` ones. BigQuery's date shards are not folded into
+    one dataset. DataHub joins names with bare dots, so the tables `a.b`.`c` and `a`.`b.c` are one dataset there.
 
     ### With `server`
 

@@ -6,7 +6,8 @@ from urllib.parse import quote_plus
 
 import orjson
 
-from meteor_tasks.plugin import Batch, Context, HttpError, Permanent, Record, Rejected, StreamingSink, parallel_map
+from meteor_tasks.plugin import Batch, Context, HttpError, Permanent, Record, Rejected, parallel_map
+from meteor_tasks.sinks._api import ApiSink
 from meteor_tasks.sinks.datahub.aspects import TABLE, WRITER, Translator, table_edges
 from meteor_tasks.sinks.datahub.changes import SHARED, Change, Json, merged, without_guest
 from meteor_tasks.sinks.datahub.urns import Asset, Namer
@@ -20,18 +21,19 @@ MAX_URN_BYTES = 512
 _GROUP = 30
 
 
-class DataHubRest(StreamingSink):
-    def open(self, ctx: Context) -> None:
+class DataHubRest(ApiSink):
+    url_key = "server"
+
+    def headers(self) -> dict[str, str]:
         headers = {"X-RestLi-Protocol-Version": "2.0.0", "Content-Type": "application/json"}
         if token := self.config.get("token"):
             headers["Authorization"] = f"Bearer {token.reveal().strip()}"
-        self._client = ctx.http(self.config, base_url=self.config["server"], headers=headers)
+        return headers
+
+    def open(self, ctx: Context) -> None:
+        super().open(ctx)
         self._namer = Namer(self.config)
         self._containers_sent: set[str] = set()
-
-    def close(self) -> None:
-        if hasattr(self, "_client"):
-            self._client.close()
 
     def check(self, ctx: Context) -> None:
         self.open(ctx)

@@ -13,10 +13,10 @@ from meteor_tasks.plugin import (
     Record,
     Rejected,
     SecretUrl,
-    StreamingSink,
     Transient,
     Url,
 )
+from meteor_tasks.sinks._api import ApiSink
 from meteor_tasks.sinks._columns import columns_of
 from meteor_tasks.sinks.stencil.schemas import avro_schema, json_schema
 
@@ -30,7 +30,7 @@ class _Host(Url):
         return super()._deserialize(f"http://{value.strip()}" if bare else value)
 
 
-class Stencil(StreamingSink):
+class Stencil(ApiSink):
     """Registers a JSON Schema or an Avro schema in Raystack Stencil for each entity that has columns.
 
     A schema's name is the entity's URN, with `.` for `/`. The namespace must exist. Entities without columns
@@ -88,13 +88,9 @@ class Stencil(StreamingSink):
             metadata={"doc": "Schemas at a time for one batch.", "tuning": True},
         )
 
-    def open(self, ctx: Context) -> None:
-        self._client = ctx.http(self.config, base_url=self.config["host"])
-        self._namespace = "/v1beta1/namespaces/" + quote(self.config["namespace_id"], safe="")
-
-    def close(self) -> None:
-        if hasattr(self, "_client"):
-            self._client.close()
+    @property
+    def _namespace(self) -> str:
+        return "/v1beta1/namespaces/" + quote(self.config["namespace_id"], safe="")
 
     def check(self, ctx: Context) -> None:
         self.open(ctx)

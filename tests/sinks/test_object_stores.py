@@ -270,6 +270,18 @@ def test_s3_signs_with_the_recipes_key_and_does_not_retry_a_wrong_one(configure,
     assert "Credential=recipekey/" in server.requests[0].headers["Authorization"]
 
 
+@pytest.mark.parametrize("is_down", [False, True])
+def test_gcs_errors_do_not_show_the_uploads_id(configure, serve, is_down):
+    def answer(request):
+        host = f"http://127.0.0.1:{free_port()}" if is_down else server.url
+        return (200, {}, {"Location": f"{host}/o?upload_id=AD-s3cret_1"}) if request.method == "POST" else 503
+
+    server = serve(answer)
+    sink, ctx = load(Gcs, configure("gcs", server.url))
+    with pytest.raises(Transient, match=r"upload_id=\*\*\*[: ]"):
+        sink.commit(ctx, pieces(BLOCK_BYTES + 1))
+
+
 def test_gcs_does_not_retry_a_revoked_key(configure, serve):
     server = serve(lambda request: (400, {"error": "invalid_grant", "error_description": "Invalid JWT Signature."}))
     pem = rsa.generate_private_key(65537, 2048).private_bytes(
