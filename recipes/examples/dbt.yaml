@@ -11,4 +11,7 @@ source:
       - service: postgres
         scope: production
 sinks:
-  - name: console
+  - name: file
+    config:
+      path: dbt.ndjson
+      format: ndjson

@@ -1,0 +1,177 @@
+import json
+
+import pytest
+
+from meteor_tasks.extractors.metabase import Metabase
+from meteor_tasks.plugin import Permanent
+from meteor_tasks.testing import check_extractor, run_extractor
+from tests.support.servers import reference
+
+KEY, PASSWORD, SESSION = "mb_s3cret-key", "mb-s3cret-pw", "s3cret-session"
+DASHBOARD = "urn:metabase:test:collection:1"
+TABLE = "urn:postgres:prod:table:shop."
+DETAILS = {"host": "db", "port": 5432, "dbname": "shop", "password": "db-s3cret"}
+
+
+def stages(*stages):
+    return {"lib/type": "mbql/query", "database": 2, "stages": list(stages)}
+
+
+def native(sql, **tags):
+    return stages({"lib/type": "mbql.stage/native", "native": sql, "template-tags": tags})
+
+
+def legacy(query):
+    return {"type": "query", "database": 2, "query": query}
+
+
+def card(id, query):
+    return {"id": id, "name": f"Card {id}", "display": "bar", "dataset_query": query}
+
+
+@pytest.fixture
+def replies():
+    database = {"id": 2, "name": "Shop", "engine": "postgres", "details": dict(DETAILS)}
+    creator = {"id": 5, "email": "analyst@example.com", "first_name": None, "last_name": None}
+    places = [
+        {"id": 1, "card": card(1, stages({"source-table": 10})), "series": [card(2, stages({"source-table": 11}))]},
+        {"id": 2, "card_id": None, "card": {"query_average_duration": None}},
+        {"id": 3, "card": card(1, stages({"source-table": 10}))},
+    ]
+    dashboard = {"id": 1, "name": "Sales", "creator_id": 5, "created_at": "2026-01-02T03:04:05.678+02:00"}
+    return {
+        "/api/dashboard": [{"id": 1, "creator": creator}],
+        "/api/dashboard/1": {**dashboard, "collection_id": None, "dashcards": places},
+        "/api/database/2": database,
+        "/api/table/10": {"name": "orders", "schema": "public", "db_id": 2, "db": database},
+        "/api/table/11": {"name": "Users", "schema": "crm", "db_id": 2},
+        "/api/field/70": {"table_id": 11},
+        "/api/card/7": card(7, stages({"source-table": 10})),
+        "/api/card/8": card(8, stages({"source-card": 8, "joins": [{"stages": [{"source-card": 7}]}]})),
+        "/api/native-query-snippet/3": {"content": "JOIN orders ON {{snippet: paid}}"},
+    }
+
+
+@pytest.fixture
+def server(serve, replies):
+    def answer(request):
+        if request.path == "/api/session":
+            return {"id": SESSION} if request.json == {"username": "me", "password": PASSWORD} else 401
+        if request.headers["X-API-Key"] != KEY and request.headers["X-Metabase-Session"] != SESSION:
+            return 401
+        reply = replies.get(request.path, 404)
+        return reply(request) if callable(reply) else reply
+
+    return serve(answer)
+
+
+@pytest.fixture
+def config(server):
+    warehouses = [{"connection": "Shop", "service": "postgres", "scope": "prod"}]
+    return {"host": server.url, "instance_label": "bi", "api_key": KEY, "warehouses": warehouses}
+
+
+def tables(outcome):
+    edges = outcome.by_urn[DASHBOARD].edges
+    return [edge.target_urn.removeprefix(TABLE) for edge in edges if edge.type == "derived_from"]
+
+
+def test_a_dashboard_has_each_chart_once_with_its_tables_and_creator(config):
+    outcome = check_extractor(Metabase, config, secrets=[KEY])
+    dashboard, user = outcome.records
+    properties = dashboard.entity.properties
+    assert [chart["urn"] for chart in properties.pop("charts")] == ["metabase::bi/card/1", "metabase::bi/card/2"]
+    assert properties == {"id": 1, "collection_id": 0, "creator_id": 5, "create_time": "2026-01-02T01:04:05Z"}
+    assert (tables(outcome), outcome.warnings) == (["orders", "crm.Users"], [])
+    assert dashboard.edges[-1].target_urn == user.entity.urn == "urn:metabase:test:user:5"
+    assert user.entity.name == "analyst@example.com"
+
+
+@pytest.mark.parametrize("login", [{"username": "me", "password": PASSWORD}, {"session_id": SESSION}])
+def test_a_password_or_a_session_serves_in_place_of_a_key(config, login):
+    check_extractor(Metabase, {**config, "api_key": None, **login}, secrets=list(login.values())[-1:])
+
+
+def test_wrong_or_missing_credentials_are_refused(config):
+    assert "api_key" in Metabase.Config().validate({**config, "api_key": None, "username": "me"})
+    with pytest.raises(Permanent, match="check the credentials"):
+        run_extractor(Metabase, {**config, "api_key": "wrong"})
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        (legacy({"source-query": {"source-table": 10}, "joins": [{"source-table": 11}]}), ["crm.Users", "orders"]),
+        (legacy({"source-table": "card__7"}), ["orders"]),
+        (legacy({"source-table": 10, "breakout": [["field", 70, {"source-field": 1}]]}), ["crm.Users", "orders"]),
+        (stages({"source-table": 10, "breakout": [["field", {"source-field": 1}, 70]]}), ["crm.Users", "orders"]),
+        (stages({"source-card": 8}), ["orders"]),
+        (native("WITH o AS (SELECT id::text FROM Orders) SELECT * FROM o WHERE {{a}} [[AND b = {{ b }}]]"), ["orders"]),
+        (native("SELECT * FROM {{#7-paid}} p, b", **{"#7-paid": {"type": "card", "card-id": 7}}), ["b", "orders"]),
+        (native("WITH p AS {{#7}} SELECT * FROM p", **{"#7": {"type": "card", "card-id": 7}}), ["orders"]),
+        (native("SELECT 1 FROM b {{snippet:paid}}", **{"snippet: paid": {"snippet-id": 3}}), ["b", "orders"]),
+        ({"type": "native", "database": 2, "native": {"query": "SELECT x[y[1]] FROM crm.b"}}, ["crm.b"]),
+        ({}, []),
+    ],
+)
+def test_tables_are_found_in_every_kind_of_query(config, replies, query, expected):
+    replies["/api/dashboard/1"]["dashcards"] = [{"card": card(1, query)}]
+    outcome = run_extractor(Metabase, config)
+    assert (sorted(tables(outcome)), outcome.warnings, outcome.errors) == (expected, [], [])
+
+
+def test_sql_that_cannot_be_parsed_is_a_warning_that_names_the_card(config, replies):
+    replies["/api/dashboard/1"]["dashcards"].append({"card": card(9, native("SELECT FROM ("))})
+    outcome = run_extractor(Metabase, config)
+    assert [f"card 9 of {DASHBOARD}" in warning for warning in outcome.warnings] == [True]
+    assert (tables(outcome), outcome.ctx.tally.spared) == (["orders", "crm.Users"], [DASHBOARD])
+
+
+def test_what_the_account_may_not_read_fails_the_run_and_the_dashboard_stays(config, replies):
+    replies["/api/dashboard/1"]["dashcards"].append({"card": {"id": 9}})
+    replies["/api/table/11"] = 403
+    outcome = run_extractor(Metabase, config)
+    assert sorted(error.split(",")[0].split(" of ")[0] for error in outcome.errors) == ["/api/table/11", "card 9"]
+    assert tables(outcome) == ["orders"]
+
+
+def test_without_warehouses_tables_have_meteors_scope(config):
+    outcome = run_extractor(Metabase, {**config, "warehouses": []})
+    assert tables(outcome) == ["urn:postgres:db:5432:table:shop.orders", "urn:postgres:db:5432:table:shop.crm.Users"]
+    assert outcome.warnings[0].startswith("2 tables of the postgres connection 'Shop' link only to")
+
+
+def test_an_account_that_is_shown_no_details_needs_the_database_in_warehouses(config, replies):
+    del replies["/api/database/2"]["details"]
+    assert "give its `database`" in run_extractor(Metabase, config).warnings[0]
+    config["warehouses"][0]["database"] = "shop"
+    assert tables(run_extractor(Metabase, config)) == ["orders", "crm.Users"]
+
+
+def test_a_password_in_an_h2_address_stays_out_of_the_urn(config, replies):
+    replies["/api/database/2"].update(engine="h2", name="Sample", details={"db": "file:/a/b.db;PASSWORD=x/s3cret"})
+    assert tables(run_extractor(Metabase, config))[0] == "urn:h2:file:/a:table:b.db.orders"
+
+
+def test_a_server_without_the_list_of_dashboards_is_read_by_collection(config, replies):
+    listed = [{"id": id} for id in range(1, 131)]
+    del replies["/api/dashboard"]
+    replies["/api/collection"] = [{"id": "root"}, {"id": 4}]
+    replies["/api/collection/root/items"] = {"data": [], "total": None}
+    replies["/api/collection/4/items"] = lambda r: {"data": listed[int(r.query["offset"]) :][:50], "total": 130}
+    replies |= {f"/api/dashboard/{id}": {"id": id, "name": "Same"} for id in range(2, 131)}
+    assert sum(record.entity.type == "dashboard" for record in run_extractor(Metabase, config).records) == 130
+
+
+def test_a_2021_server_gives_what_meteor_gives_and_one_more_table(config, replies):
+    folder = reference("meteor/recordings/metabase")
+    replies.clear()
+    for path in folder.glob("*.json"):
+        replies["/api/" + path.stem.replace("dashboards", "dashboard").replace("_", "/")] = json.loads(path.read_text())
+    (expected,) = replies["/api/expected"]
+    expected["properties"]["charts"][-1]["upstreams"] = ["urn:postgres:postgres:5432:table:postgres.universe"]
+    outcome = run_extractor(Metabase, {**config, "instance_label": "my-metabase", "warehouses": []}, "test-metabase")
+    entity = outcome.records[0].entity.to_dict()
+    for chart in (*entity["properties"]["charts"], *expected["properties"]["charts"]):
+        chart["upstreams"].sort()
+    assert entity == {key: value for key, value in expected.items() if value}

@@ -1,0 +1,132 @@
+import pytest
+
+from meteor_tasks.extractors.superset import Superset
+from meteor_tasks.plugin import Permanent
+from meteor_tasks.testing import check_extractor, run_extractor
+from tests.extractors.recorded_superset import PASSWORD, RecordedSuperset
+
+REVENUE, CUSTOMERS, EMPTY = (f"urn:superset:test:dashboard:{n}" for n in (1, 2, 3))
+TABLE = "urn:postgres:prod:table:shop."
+
+
+@pytest.fixture
+def superset():
+    return RecordedSuperset()
+
+
+@pytest.fixture
+def server(serve, superset):
+    return serve(superset)
+
+
+@pytest.fixture
+def config(server):
+    warehouses = [{"connection": "Shop", "service": "postgres", "scope": "prod"}]
+    return {"host": server.url, "username": "admin", "password": PASSWORD, "provider": "db", "warehouses": warehouses}
+
+
+def tables(outcome, urn):
+    return [edge.target_urn.removeprefix(TABLE) for edge in outcome.by_urn[urn].edges if edge.type == "derived_from"]
+
+
+def add_dashboards(superset, reply):
+    for id in range(4, 131):
+        superset.dashboards.append({"id": id, "dashboard_title": "Same", "owners": None})
+        superset.replies[f"/api/v1/dashboard/{id}/charts"] = reply
+
+
+def test_dashboards_have_their_charts_tables_and_owners(config):
+    outcome = check_extractor(Superset, config, secrets=[PASSWORD])
+    properties = outcome.by_urn[REVENUE].entity.properties
+    assert properties.pop("charts")[0] == {
+        "urn": "urn:superset:test:chart:1",
+        "name": "Revenue by customer",
+        "source": "superset",
+        "url": "/explore/?slice_id=1&form_data=%7B%22slice_id%22%3A%201%7D",
+        "data_source": "1__table",
+        "dashboard_urn": REVENUE,
+        "description": "Net of tax.",
+        "viz_type": "table",
+        "upstreams": [TABLE + "marts.revenue"],
+    }
+    url = "/superset/dashboard/revenue/"
+    assert properties == {"published": True, "url": url, "slug": "revenue", "changed_by": "Admin User"}
+    assert tables(outcome, CUSTOMERS) == ["marts.revenue", "customers", 'marts."Order ""Items"""']
+    owner = outcome.by_urn[outcome.by_urn[EMPTY].edges[0].target_urn].entity
+    assert (owner.name, owner.properties, outcome.warnings) == ("Admin User", {"email": "admin@example.com"}, [])
+
+
+def test_all_dashboards_arrive_from_a_server_that_caps_its_pages(config, superset):
+    add_dashboards(superset, {"result": []})
+    assert sum(record.entity.type == "dashboard" for record in run_extractor(Superset, config).records) == 130
+
+
+def test_a_dataset_is_asked_for_once(config, server):
+    run_extractor(Superset, {**config, "concurrency": 1})
+    assert [request.path for request in server.requests].count("/api/v1/dataset/2") == 1
+
+
+def test_an_expired_token_is_renewed(config, server, superset):
+    def expire_midway(request):
+        superset.token = "second-token" if request.path.endswith("/charts") else superset.token
+        return superset(request)
+
+    server.answer = expire_midway
+    outcome = run_extractor(Superset, config)
+    assert (len(outcome.records), outcome.errors) == (4, [])
+
+
+def test_a_wrong_password_is_tried_once(config, server):
+    with pytest.raises(Permanent, match="login failed"):
+        run_extractor(Superset, {**config, "password": "wrong"})
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(("status", "errors", "spared"), [(500, 1, []), (403, 1, []), (404, 0, [REVENUE])])
+def test_a_dashboard_that_fails_or_is_gone_is_named_and_the_rest_go_on(config, superset, status, errors, spared):
+    superset.replies["/api/v1/dashboard/1/charts"] = status
+    outcome = run_extractor(Superset, config)
+    assert [REVENUE in said for said in outcome.errors + outcome.warnings] == [True]
+    assert (len(outcome.errors), outcome.ctx.tally.spared) == (errors, spared)
+    assert {REVENUE, CUSTOMERS, EMPTY} - set(outcome.by_urn) == {REVENUE}
+
+
+def test_a_server_that_goes_down_is_not_asked_for_every_dashboard(config, server, superset):
+    add_dashboards(superset, 503)
+    with pytest.raises(Permanent, match="in a row"):
+        run_extractor(Superset, config)
+    assert len({request.path for request in server.requests}) < 40
+
+
+def test_an_older_server_names_charts_by_slice_id_and_needs_the_database(config, superset):
+    for chart in superset.replies["/api/v1/dashboard/1/charts"]["result"]:
+        chart["slice_id"] = chart.pop("id")
+    del superset.replies["/api/v1/dataset/1"]["result"]["catalog"]
+    outcome = run_extractor(Superset, config)
+    chart = outcome.by_urn[REVENUE].entity.properties["charts"][0]
+    assert (chart["urn"], "upstreams" in chart) == ("urn:superset:test:chart:1", False)
+    assert "give its `database`" in outcome.warnings[0]
+    config["warehouses"][0]["database"] = "shop"
+    assert run_extractor(Superset, config).warnings == []
+
+
+@pytest.mark.parametrize(
+    ("sql", "expected", "warning"),
+    [
+        ("SELECT 1 FROM a {# b #} {% if x %} WHERE d > '{{ day }}' AND e IN {{ f({'k': 1}) }}{% endif %}", ["a"], ""),
+        ("SELECT 1 FROM a, orders_{{ year }}", ["a"], "a template names them"),
+        ("SELECT 1 FROM (", [], "dataset 2 of " + REVENUE),
+    ],
+)
+def test_a_virtual_dataset_links_only_the_tables_that_its_sql_is_sure_of(config, superset, sql, expected, warning):
+    superset.replies["/api/v1/dataset/2"]["result"]["sql"] = sql
+    outcome = run_extractor(Superset, config)
+    assert tables(outcome, REVENUE) == [f"marts.{name}" for name in ("revenue", *expected)]
+    assert warning in " ".join(outcome.warnings)
+    assert bool(outcome.warnings) == bool(warning)
+
+
+def test_without_warehouses_each_table_is_counted_once(config):
+    outcome = run_extractor(Superset, {**config, "warehouses": []})
+    assert tables(outcome, CUSTOMERS) == []
+    assert outcome.warnings[0].startswith("3 tables of the postgresql connection 'Shop' were left unlinked")
