@@ -1,7 +1,9 @@
 """Reading dbt's manifest and catalog. dbt adds keys often, so only those that are used are looked at."""
 
+import json
 import re
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -107,11 +109,19 @@ def _dependencies(node: Node) -> list[str]:
     return section(node, "depends_on").get("nodes") or []
 
 
-def _read(path: Path, kind: str) -> tuple[Node, int]:
+def _parse(path: Path) -> Any:
+    text = read_text(path, MAX_BYTES)
     try:
-        artifact = orjson.loads(read_text(path, MAX_BYTES))
+        return orjson.loads(text)
     except orjson.JSONDecodeError as error:
+        # dbt writes with Python's own module, which allows NaN and Infinity.
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
         raise Permanent(f"{path}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}") from None
+
+
+def _read(path: Path, kind: str) -> tuple[Node, int]:
+    artifact = _parse(path)
     metadata = artifact.get("metadata") if isinstance(artifact, dict) else None
     schema = metadata.get("dbt_schema_version") if isinstance(metadata, dict) else None
     if not (version := re.search(rf"/{kind}/v(\d+)", str(schema))) or "nodes" not in artifact:

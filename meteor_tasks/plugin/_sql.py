@@ -124,7 +124,15 @@ class Statement:
             query = query.expression
         if not isinstance(query, exp.Query | exp.Values):
             raise Unreadable("it is not a query")
+        for table in list(query.find_all(exp.Table)):
+            # `qualify_tables` would call "Orders" `orders`, and then find no source for "Orders".id.
+            if isinstance(table.this, exp.Identifier) and not table.alias and not self._survives_unquoted(table.name):
+                table.set("alias", exp.TableAlias(this=table.this.copy()))
         return qualify_tables(query.pop(), dialect=self._dialect), header
+
+    def _survives_unquoted(self, name: str) -> bool:
+        fold = self._dialect.normalize_identifier
+        return fold(exp.Identifier(this=name, quoted=False)).name == fold(exp.Identifier(this=name, quoted=True)).name
 
     def _references(self, query: exp.Expr) -> Iterator[tuple[exp.Table, Table]]:
         for scope in traverse_scope(query):

@@ -166,6 +166,11 @@ def test_unknown_keys_change_nothing(config, manifest):
     assert run_extractor(Dbt, config()).records == before
 
 
+def test_a_number_that_json_lacks_becomes_null(config, manifest):
+    manifest["nodes"][RATES]["meta"] = {"ceiling": float("inf")}
+    assert run_extractor(Dbt, config()).by_urn[urn(RATES)].entity.properties["meta"] == {"ceiling": None}
+
+
 def columns(outcome, id):
     return {
         edge.target_urn: {column["name"]: column["from"] for column in edge.properties["columns"]}

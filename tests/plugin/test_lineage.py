@@ -77,6 +77,8 @@ def test_properties_list_each_column_with_its_sources():
         ("SELECT EXISTS (SELECT id FROM users) AS e FROM orders", {}),
         ("SELECT j.name FROM (orders JOIN users USING (id)) j", {"name": ["users.name"]}),
         ("SELECT x.v FROM orders o, LATERAL unnest(o.net) x (v)", {"v": ["orders.net"]}),
+        ('SELECT "T".a, s."T".b, c FROM s."T"', {"a": ["T.a"], "b": ["T.b"], "c": ["T.c"]}),
+        ('WITH "C" AS (SELECT net FROM orders) SELECT "C".net FROM "C"', {"net": ["orders.net"]}),
         ("SELECT count(*) AS n FROM orders WHERE net > 0", {}),
         ("SELECT shop.public.users.name FROM shop.public.users", {"name": ["users.name"]}),
         ("SELECT x FROM (SELECT net FROM orders) AS s (x)", {"x": ["orders.net"]}),
