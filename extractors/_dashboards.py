@@ -81,7 +81,7 @@ class Site(ABC):
         urn = dashboard.entity.urn
         users = [self._user(owner) for owner in sorted(owners, key=lambda owner: owner["id"])]
         dashboard.edges += [Edge("derived_from", urn, table) for table in dict.fromkeys(tables)]
-        dashboard.edges += [Edge("owned_by", urn, user.entity.urn) for user in users]
+        dashboard.edges += [Edge("owned_by", urn, user.entity.urn, dict(user.entity.properties)) for user in users]
         return [dashboard, *users]
 
     def _user(self, user: Json) -> Record:

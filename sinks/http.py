@@ -25,7 +25,7 @@ from meteor_tasks.plugin.script_config import ScriptConfig, TengoSource
 if TYPE_CHECKING:
     from meteor_tasks.plugin.sandbox import Sandbox
 
-_SLOT = re.compile(r"\{\{-?\s*\.(Urn|Type|Name|Source|Description)\s*-?\}\}")
+_SLOT = re.compile(r"\{\{-?\s*(?:urlquery\s+)?\.(Urn|Type|Name|Source|Description)(?:\s*\|\s*urlquery)?\s*-?\}\}")
 
 
 def _check_slots(url: SecretUrl) -> None:
@@ -167,6 +167,9 @@ class Http(StreamingSink):
 
     def _send(self, entity: Entity, **body: Any) -> None:
         url = _SLOT.sub(lambda slot: _escaped(getattr(entity, slot[1].lower())), self.config["url"].reveal())
+        # No escaping keeps these from meaning a step up the path.
+        if {".", ".."} & set(urlsplit(url).path.split("/")):
+            raise Rejected("a value of . or .. cannot stand in a URL's path")
         ok = [self.config["success_code"]] if "success_code" in self.config else range(200, 300)
         self._client.request(self.config["method"].upper(), url, ok=ok, **body)
 

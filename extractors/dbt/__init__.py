@@ -115,7 +115,10 @@ class Dbt(Extractor):
         upstream, absent = project.upstream(id)
         ctx.count("dependencies are on nodes that the manifest lacks, and have no edge", len(absent))
         columns = _column_lineage(ctx, project, id, upstream) if self.config["column_lineage"] else {}
-        edges = [Edge("derived_from", urn, _urn(ctx, other), columns.get(other, {})) for other in upstream]
+        edges = [
+            Edge("derived_from", urn, _urn(ctx, other), _target_name(project.nodes[other]) | columns.get(other, {}))
+            for other in upstream
+        ]
         if table := project.table(id):
             connection = Connection(table.database or table.schema or "", project.adapter)
             if target := warehouses.urn(connection, table):
@@ -126,6 +129,12 @@ class Dbt(Extractor):
 
 def _urn(ctx: Context, id: str) -> str:
     return ctx.urn(kind_of(id), id)
+
+
+def _target_name(node: Node) -> dict[str, str]:
+    """For catalogs that know a node by this, and not by its id."""
+    names = (node.get("database"), node.get("schema"), node.get("alias") or node["name"])
+    return {"target_name": ".".join(filter(None, names))}
 
 
 def _users(ctx: Context, project: Project) -> Iterator[Record]:

@@ -31,7 +31,7 @@ def lint(path: Path, var: Path | None, connect: bool) -> None:
         logs.to_stderr("warning", "text")
         for recipe in loaded.recipes:
             if problems := list(connection_problems(recipe)):
-                unreachable += 1
+                unreachable += not all(problem.is_warning for problem in problems)
                 say("\n".join(map(str, problems)))
     say(
         f"{len(loaded.recipes) - unreachable} of {len(files)} {'recipe is' if len(files) == 1 else 'recipes are'} fine."

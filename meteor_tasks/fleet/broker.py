@@ -26,6 +26,14 @@ PREFIX = "meteor-tasks:"
 # At `maxmemory` Redis refuses a script only until its first write, and a DEL is always allowed. The few bytes
 # that keep leases alive and let a run end go this way, so a full Redis is never taken for dead workers.
 _EVEN_WHEN_FULL = f"redis.call('DEL', '{PREFIX}nothing')\n"
+_FULL_FOR = """
+local now, since = redis.call('TIME')[1], redis.call('GET', KEYS[1])
+local is_full = redis.pcall('SET', KEYS[1], now).err
+redis.call('DEL', KEYS[1])
+if not is_full then return 0 end
+redis.call('SET', KEYS[1], since or now, 'EX', 10)
+return now - (since or now)
+"""
 
 
 class BrokerError(Permanent):
@@ -74,6 +82,10 @@ class Broker:
                 log.warning("%s; waiting for it", problem)
             time.sleep(pause)
             pause = min(1, pause * 2)
+
+    def full_for(self) -> float:
+        """Seconds for which each of these calls, from any process, has found Redis at its `maxmemory`."""
+        return float(self.script(_FULL_FOR, [f"{PREFIX}full-since"], patience=0))
 
     def script(self, lua: str, keys: list[str], *arguments: Any, patience: float | None = None) -> Any:
         if lua not in self._scripts:

@@ -18,7 +18,6 @@ from meteor_tasks.pipeline.job import Job
 from meteor_tasks.pipeline.ledger import Ledger
 from meteor_tasks.pipeline.report import Result, make_result
 from meteor_tasks.pipeline.run import abort
-from meteor_tasks.pipeline.units import Unit
 from meteor_tasks.plugin import Permanent
 from meteor_tasks.plugin.errors import Stopped
 from meteor_tasks.recipe.settings import load_settings
@@ -46,8 +45,6 @@ class Fleet:
         self.broker = broker
         self.messages = Messages(broker, app)
         self.changes = RedisChanges(broker)
-        #: Since when this process has been unable to send any message.
-        self.mute_since: float | None = None
 
     @cached_property
     def key(self) -> Key:
@@ -66,9 +63,6 @@ class Fleet:
 
     def now(self) -> float:
         return seconds(self.broker.call(lambda db: db.time()))
-
-    def send(self, ledger: Ledger, unit: Unit, delay: float = 0) -> None:
-        self.mute_since = None if self.messages.send(ledger, unit, delay) else self.mute_since or time.monotonic()
 
     def submit(self, job: Job, client: str = "") -> None:
         """Start a run. `client` is the dispatcher that will wait for it."""

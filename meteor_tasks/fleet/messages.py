@@ -52,12 +52,12 @@ class Messages:
 
         return make_app(self._broker.url)
 
-    def send(self, ledger: Ledger, unit: Unit, delay: float = 0) -> bool:
+    def send(self, ledger: Ledger, unit: Unit, delay: float = 0) -> None:
         """A message that cannot be sent is a lost message like any other: recovery sends it again."""
         try:
             if (queue := queue_of(ledger, unit)) is None:
                 self._broker.vital(_PUSH, [inbox_key(ledger.client)], message_id(ledger, unit))
-                return True
+                return
             self.app.send_task(
                 f"meteor_tasks.{unit.step}",
                 args=(ledger.id, unit.name),
@@ -70,8 +70,6 @@ class Messages:
             )
         except Exception as error:
             log.debug("%s was not sent: %s", message_id(ledger, unit), error)
-            return False
-        return True
 
     def waiting(self, queue: str | None, client: str) -> set[str]:
         """The ids of the messages that nobody has taken yet."""

@@ -30,20 +30,20 @@ class Recovery:
         self._last_tick = self._steady_since = time.monotonic()
 
     def tick(self) -> None:
-        """Call it every `TICK_SECONDS`."""
-        turn_ms = int(900 * TICK_SECONDS)
-        is_our_turn = self._fleet.broker.vital(_TAKE_TURN, [f"{PREFIX}recovery"], turn_ms, patience=0)
-        if is_our_turn:
-            running = self._fleet.running()
-            ledgers = self._fleet.ledgers([run.id for run in running])
+        """Call it every `TICK_SECONDS`. It does not wait out an outage, but raises `BrokerError`."""
+        broker = self._fleet.broker
+        is_our_turn = broker.vital(_TAKE_TURN, [f"{PREFIX}recovery"], int(900 * TICK_SECONDS), patience=0)
+        running = self._fleet.running() if is_our_turn else []
+        ledgers = self._fleet.ledgers([run.id for run in running]) if running else {}
         now = time.monotonic()
         if now - self._last_tick > _GAP_SECONDS:
             self._steady_since = now
-        if is_our_turn:
-            for run in running:
-                if run.id not in ledgers and not self._fleet.ended(run.id):
-                    self._fleet.store(run.id).end(Result.failure(run.id, "", LOST), run.identity)
-            self._sweep(list(ledgers.values()), steady_for=now - self._steady_since)
+        if running:
+            self._give_up_if_full(list(ledgers))
+        for run in running:
+            if run.id not in ledgers and not self._fleet.ended(run.id):
+                self._fleet.store(run.id).end(Result.failure(run.id, "", LOST), run.identity)
+        self._sweep(list(ledgers.values()), steady_for=now - self._steady_since)
         self._last_tick = time.monotonic()
 
     def worker_lost(self, run_id: str, name: str, holder: str, how: str) -> None:
@@ -78,7 +78,6 @@ class Recovery:
                         queue, "" if queue else ledger.client
                     ):
                         store.update(partial(Ledger.resend, name=name, message=unit.message))
-                        self._give_up_if_mute(ledger)
                 finish(store, ledger, self._settings)
         self._try_a_suspect(ledgers)
 
@@ -89,11 +88,12 @@ class Recovery:
             with suppress(Stopped):
                 self._fleet.store(ledger.id).update(partial(Ledger.resend, name=unit.name, message=unit.message))
 
-    def _give_up_if_mute(self, ledger: Ledger) -> None:
+    def _give_up_if_full(self, run_ids: list[str]) -> None:
+        """A full Redis keeps ledgers going but takes no message, so its runs would wait for ever."""
         limit = self._settings.outage_seconds
-        if self._fleet.mute_since and time.monotonic() - self._fleet.mute_since > limit:
-            why = f"Redis has taken no message for {limit:g} s; is it at its maxmemory?"
-            abort(self._fleet.store(ledger.id), why, self._settings)
+        if self._fleet.broker.full_for() > limit:
+            for run_id in run_ids:
+                abort(self._fleet.store(run_id), f"Redis was at its maxmemory for {limit:g} s", self._settings)
 
     def _is_waiting(self, client: str) -> bool:
         return bool(self._fleet.broker.call(lambda db: db.exists(client_key(client))))

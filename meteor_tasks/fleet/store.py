@@ -134,7 +134,7 @@ class RedisStore:
         return value, ledger
 
     def send(self, ledger: Ledger, unit: Unit, delay: float = 0) -> None:
-        self._fleet.send(ledger, unit, delay)
+        self._fleet.messages.send(ledger, unit, delay)
 
     def put(self, name: str, data: bytes, *, staged: bool = False) -> int:
         data = zlib.compress(data, 1) if staged else data

@@ -49,7 +49,7 @@ class StepTask(Task):  # type: ignore[type-arg]
 
 
 def register(app: Celery) -> None:
-    def work(task: StepTask, run_id: str, unit: str, **labels: str) -> dict[str, int] | str:
+    def work(task: StepTask, /, run_id: str, unit: str, **labels: str) -> dict[str, int] | str:
         slot = _slot(app, os.getpid())
         with slot.sharing(run_id) if unit.startswith("extract.") else nullcontext():
             done = slot.work(run_id, unit, holder(str(task.request.hostname), str(task.request.id)))
@@ -128,7 +128,7 @@ class Slot:
             if not ready or not (done := self.work(run_id, ready[0], socket.gethostname())):
                 return
             if done.retry_in is not None:
-                self._fleet.send(done.ledger, done.unit, done.retry_in)
+                self._fleet.messages.send(done.ledger, done.unit, done.retry_in)
 
 
 @cache

@@ -124,8 +124,10 @@ def _add_sink(result: Result, ledger: Ledger, sink: SinkEntry, outcomes: list[Ou
         entry.delivered = entry.delivered if is_written else 0
         # Worked out by subtraction, so that no record can drop out of the count.
         entry.failed = 0 if is_trial else result.records - entry.delivered - entry.skipped - counts["withheld"]
-        if entry.failed or not (is_written or is_trial):
+        if entry.failed:
             result.errors.append(f"{sink.name}: {entry.failed:,} of {result.records:,} records were not delivered")
+        elif not (is_written or is_trial or result.errors):
+            result.errors.append(f"{sink.name}: nothing was written")
         if sink.snapshot and not counts["committed"] and (entry.output or is_trial):
             why = "--limit never replaces the output" if is_trial else "the output was left as it was"
             kept = f"what was collected is in {entry.output}" if entry.output else "nothing was written"

@@ -49,7 +49,7 @@ class Session(ABC):
         """The jobs whose local output can be written. Better to learn that now than after hours of extraction."""
         for job in self.jobs:
             local = [sink for sink in job.recipe.sinks if sink.plugin.local and not job.options.dry_run]
-            if problems := [f"{sink.name}: {problem}" for sink in local if (problem := check(job, sink))]:
+            if problems := [f"{sink.name}: {error}" for sink in local for error in check(job, sink).errors]:
                 self.refuse(job, problems[0])
             else:
                 yield job

@@ -8,21 +8,23 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 MASK = "***"
 
-# Decides only what may change without making another source or destination. Masking does not rely on names.
+# Tells what may change without making another source or destination, and what to mask beyond the secret fields.
 CREDENTIAL_NAME = re.compile(r"auth|token|key|secret|passw|pwd|cookie|session|credential|^sig|^code$", re.I)
 
 # A header or query value shorter than this is a setting such as `1` or `true`, unless its name says otherwise.
 _SHORTEST_TOKEN = 6
 
-# Also fits Go DSNs, which have no scheme and do not escape the password: hence the last `@`.
-_URL = re.compile(
-    r"(?P<scheme>[a-z][a-z0-9+.-]*://)?(?:(?P<user>[^:/?]*?)(?::(?P<password>.*))?@)?"
-    r"(?P<host>[^/?#@(]*(?:\([^)]*\))?)(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?(?:#.*)?",
+_REST = r"(?:\?(?P<query>[^#]*))?(?:#.*)?"
+# As RFC 3986 reads a URL.
+_STRICT = re.compile(
+    r"(?P<scheme>[a-z][a-z0-9+.-]*://)(?:(?P<user>[^:/?#]*)(?::(?P<password>[^/?#]*))?@)?"
+    rf"(?P<host>(?:[^/?#@:]*|\[[^]]*\])(?::\d*)?)(?P<path>/[^?#]*)?{_REST}",
     re.I | re.S,
 )
-_HTTP_URL = re.compile(
-    r"(?P<scheme>https?://)(?:(?P<user>[^:/?#]*)(?::(?P<password>[^/?#]*))?@)?"
-    r"(?P<host>[^/?#@:]*(?::\d*)?|\[[^]]*\](?::\d*)?)(?P<path>/[^?#]*)?(?:\?(?P<query>[^#]*))?(?:#.*)?",
+# As Go's drivers read a DSN, which needs no scheme and does not escape the password: hence the last `@`.
+_LOOSE = re.compile(
+    r"(?P<scheme>[a-z][a-z0-9+.-]*://)?(?:(?P<user>[^:/?]*?)(?::(?P<password>.*))?@)?"
+    rf"(?P<host>[^/?#@(]*(?:\([^)]*\))?)(?P<path>[^?#]*){_REST}",
     re.I | re.S,
 )
 _USERINFO = re.compile(r"(://[^\s/:@]*:)[^\s/]+@")
@@ -72,30 +74,36 @@ class SecretUrl(SecretText):
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        match = _HTTP_URL.fullmatch(text) or _URL.fullmatch(text)
-        self._pieces = match.groupdict("") if match else dict.fromkeys(_URL.groupindex, "")
-        self._query = [pair.partition("=")[::2] for pair in self._pieces["query"].split("&") if pair]
+        # An `@` late in the text may end a password or stand in a query. Either reading's secrets are secret.
+        matches = filter(None, (_STRICT.fullmatch(text), _LOOSE.fullmatch(text)))
+        self._readings = [match.groupdict("") for match in matches]
 
     def hidden(self) -> Iterator[str]:
-        user, password, path = (self._pieces[name] for name in ("user", "password", "path"))
-        yield from (password, unquote(password))
-        if user or password:
-            yield base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
-        for name, value in self._query:
-            if _may_be_secret(name, value or name):
-                yield from (value or name, unquote_plus(value))
-        if self._pieces["scheme"].lower().startswith("http"):
-            if not password:
-                yield user
-            # The path of a webhook is its credential.
-            yield from (piece for piece in (path, *path.split("/")) if len(piece) >= 2 * _SHORTEST_TOKEN)
+        for pieces in self._readings:
+            user, password, path = pieces["user"], pieces["password"], pieces["path"]
+            yield from (password, unquote(password))
+            if user or password:
+                yield base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
+            for name, value in _parameters(pieces):
+                if _may_be_secret(name, value or name):
+                    yield from (value or name, unquote_plus(value))
+            if pieces["scheme"].lower().startswith("http"):
+                if not password:
+                    yield user
+                # The path of a webhook is its credential.
+                yield from (piece for piece in (path, *path.split("/")) if len(piece) >= 2 * _SHORTEST_TOKEN)
 
     def identity(self) -> str:
-        query = "&".join(f"{name}={value}" for name, value in self._query if not CREDENTIAL_NAME.search(name))
-        return f"{self!r}{self._pieces['path'].rstrip('/')}?{query}"
+        pieces = self._readings[0]
+        query = "&".join(f"{name}={value}" for name, value in _parameters(pieces) if not CREDENTIAL_NAME.search(name))
+        return f"{pieces['scheme']}{pieces['host']}{pieces['path'].rstrip('/')}?{query}"
 
     def __repr__(self) -> str:
-        return self._pieces["scheme"] + self._pieces["host"] or MASK
+        pieces = self._readings[0]
+        is_plain = pieces["scheme"].lower().startswith("http") or pieces["host"] == self._readings[-1]["host"]
+        # Such as `host=db password=x`, which is no URL at all.
+        is_host = not re.search(r"[\s=;]", pieces["host"])
+        return pieces["scheme"] + (pieces["host"] if is_plain and is_host else MASK)
 
 
 class Masker:
@@ -115,6 +123,10 @@ class Masker:
             pattern = self._pattern = self._pattern or _any_of(self._spellings)
             text = pattern.sub(MASK, text)
         return _USERINFO.sub(rf"\1{MASK}@", text)
+
+
+def _parameters(pieces: dict[str, str]) -> list[tuple[str, str]]:
+    return [pair.partition("=")[::2] for pair in pieces["query"].split("&") if pair]
 
 
 def _may_be_secret(name: str, value: str) -> bool:

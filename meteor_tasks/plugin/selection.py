@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import combinations, pairwise
 from typing import Any
 
 from marshmallow import fields
@@ -40,10 +42,9 @@ class Selection:
             include, exclude = self._include[depth], self._exclude[depth]
             if not include and not exclude:
                 continue
-            spellings = _spellings(path[: depth + 1])
-            matched = _matching(include, spellings)
+            matched = _matching(include, path[: depth + 1])
             self._unmatched[depth] -= matched
-            if (include and not matched) or _matching(exclude, spellings):
+            if (include and not matched) or _matching(exclude, path[: depth + 1]):
                 return False
         return True
 
@@ -58,18 +59,30 @@ class Selection:
                 raise ConfigError(f"include.{level}: nothing matches {', '.join(sorted(patterns))}")
 
 
+def _forms(path: tuple[str, ...]) -> list[tuple[str, ...]]:
+    return [path[start:] for start in range(len(path))] + ([(path[0], path[-1])] if len(path) > 2 else [])
+
+
 def _spellings(path: tuple[str, ...]) -> set[str]:
-    forms = [path[start:] for start in range(len(path))] + ([(path[0], path[-1])] if len(path) > 2 else [])
-    return {".".join(form) for form in forms} | {dotted(*form) for form in forms}
+    return {join(*form) for form in _forms(path) for join in (dotted, lambda *names: ".".join(names))}
 
 
-def _matching(patterns: list[str], spellings: set[str]) -> set[str]:
-    # A glob sees only the spellings with as many dots as it has: `tmp*` is no table of a schema `tmp`.
-    bare = min(spellings, key=len)
+def _matching(patterns: list[str], path: tuple[str, ...]) -> set[str]:
+    """A glob is matched level by level: `tmp*` is no table of a schema `tmp`, and `shop.*` takes `fs.files`."""
+    spellings = _spellings(path) if patterns else set()
     return {
         pattern
         for pattern in patterns
         if pattern in spellings
-        or fnmatchcase(bare, pattern)
-        or any(fnmatchcase(name, pattern) for name in spellings if name.count(".") == pattern.count("."))
+        or any(all(map(fnmatchcase, form, globs)) for form in _forms(path) for globs in _cuts(pattern, len(form)))
     }
+
+
+@lru_cache(4096)
+def _cuts(pattern: str, levels: int) -> list[list[str]]:
+    """Each way to read a glob as so many levels, since a name may hold dots too."""
+    if not set(pattern) & set("*?["):
+        return []
+    dots = [at for at, char in enumerate(pattern) if char == "."]
+    edges = [(-1, *cut, len(pattern)) for cut in combinations(dots, levels - 1)]
+    return [[pattern[start + 1 : end] for start, end in pairwise(each)] for each in edges]

@@ -102,6 +102,7 @@ def build_recipe(file: str, rendered: Rendered, folder: Path) -> Recipe:
 
     name = keys.get("name") or Path(file).stem
     no_scope = checker.document.problem(("source",), f"has no scope, so URNs use the recipe's name, {name}", True)
+    uses_scope = any("{scope}" in urn or kind == "*" for kind, urn in (source.plugin.entities or {"*": ""}).items())
     return Recipe(
         name=name,
         scope=keys["source"].get("scope", name),
@@ -113,7 +114,7 @@ def build_recipe(file: str, rendered: Rendered, folder: Path) -> Recipe:
         removals=keys["removals"],
         queue=keys.get("queue"),
         schedule=keys.get("schedule"),
-        warnings=[] if "scope" in keys["source"] else [no_scope],
+        warnings=[no_scope] if uses_scope and "scope" not in keys["source"] else [],
         file=file,
         rendered=rendered,
         folder=folder,

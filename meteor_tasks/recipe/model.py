@@ -51,7 +51,7 @@ class Recipe:
 
     @cached_property
     def mask(self) -> Masker:
-        return Masker(secrets_in([each.plugin.config for each in self.plugins]))
+        return Masker([*secrets_in([each.plugin.config for each in self.plugins]), *self.rendered.secrets()])
 
     @cached_property
     def identity(self) -> str:

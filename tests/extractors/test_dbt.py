@@ -175,7 +175,7 @@ def columns(outcome, id):
     return {
         edge.target_urn: {column["name"]: column["from"] for column in edge.properties["columns"]}
         for edge in outcome.by_urn[urn(id)].edges
-        if edge.properties
+        if "columns" in edge.properties
     }
 
 

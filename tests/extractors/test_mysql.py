@@ -1,5 +1,4 @@
 import socket
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
@@ -17,7 +16,8 @@ from meteor_tasks.testing import check_extractor, load, run_extractor
 from tests.extractors.tables import columns, edges, tables
 from tests.support import mariadb
 from tests.support.mariadb import PASSWORD
-from tests.support.servers import free_port, program, wait_for
+from tests.support.servers import free_port, wait_for
+from tests.support.tls import certificate
 
 CRM = "CREATE TABLE users (id int, region char(2), PRIMARY KEY (region, id)) COMMENT 'People ☃'"
 SHOP = r"""
@@ -225,11 +225,7 @@ def test_tls_that_is_asked_for_never_falls_back(server, mode):
 
 
 def test_tls_is_used_when_offered_and_verified_when_asked(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=db -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run(
-        [program("openssl"), *request.split(), "-out", cert, "-keyout", key], check=True, capture_output=True
-    )
+    cert, key = certificate(tmp_path, "db")
     with mariadb.server(f"--ssl-cert={cert}", f"--ssl-key={key}", "--require-secure-transport=ON") as secure:
         secure.create("shop", "CREATE TABLE t (id int)")
         for options in ("", "tls=skip-verify", f"ssl-ca={cert}"):

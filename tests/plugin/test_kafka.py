@@ -7,8 +7,9 @@ from meteor_tasks.extractors.kafka import Kafka as Extractor
 from meteor_tasks.plugin import ConfigError, Entity, Permanent, Record, Transient
 from meteor_tasks.sinks.kafka import Kafka as Sink
 from meteor_tasks.testing import load, run_extractor, run_sink
-from tests.support.kafka import API_VERSIONS, METADATA, PASSWORD, TOKEN, USER, certificate, kafka_broker, server_tls
+from tests.support.kafka import API_VERSIONS, METADATA, PASSWORD, TOKEN, USER, kafka_broker
 from tests.support.servers import free_port, module
+from tests.support.tls import certificate, server_tls
 
 RECORD = Record(Entity("urn:a", "table", "a"))
 

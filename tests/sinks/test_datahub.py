@@ -11,13 +11,14 @@ from pathlib import Path
 import pytest
 from marshmallow import ValidationError
 
+from meteor_tasks.extractors.dbt import Dbt
 from meteor_tasks.extractors.postgres import Postgres
 from meteor_tasks.plugin import Batch, Edge, Entity, Permanent, Record, SnapshotSink, StreamingSink, Transient
 from meteor_tasks.sinks.datahub import DataHub
 from meteor_tasks.testing import check_plugin, load, run_extractor, run_sink
 from tests.sinks.fake_datahub import TOKEN, FakeDataHub
 from tests.support.postgres import PASSWORD
-from tests.support.servers import TOOLS, missing, program
+from tests.support.servers import TOOLS, missing, program, reference
 
 JUDGE = Path(__file__).with_name("datahub_judge.py")
 INGEST = """
@@ -251,6 +252,29 @@ def test_datahubs_postgres_source_names_the_same_things(postgres, awkward, tmp_p
     assert upstreams == {"archive.from_public"}
     mine, expected = both("containerProperties", dict, "container")
     assert mine.items() <= expected.items()
+
+
+def test_datahubs_dbt_source_names_the_same_nodes_and_dependencies(tmp_path):
+    manifest, catalog = (str(reference(f"samples/dbt/v12-dbt1.12/{name}.json")) for name in ("manifest", "catalog"))
+    theirs_config = {"manifest_path": manifest, "catalog_path": catalog, "target_platform": "duckdb"}
+    own = ingest(
+        tmp_path / "own.json", "dbt", **theirs_config, write_semantics="OVERRIDE", include_column_lineage=False
+    )
+    config = {"manifest": manifest, "catalog": catalog, "warehouses": [{"service": "duckdb", "scope": "s"}]}
+    outcome = run_sink(DataHub, {"path": tmp_path / "ours.json"}, run_extractor(Dbt, config).records)
+    assert not any("edges" in warning for warning in outcome.warnings)
+
+    def upstreams(side):
+        """Its source points at the table of an upstream model, and we at the model, which has the same name."""
+        return {
+            urn: sorted(entry["dataset"].split(",")[1] for entry in value["upstreams"])
+            for (urn, aspect), value in side.items()
+            if aspect == "upstreamLineage" and "dataPlatform:dbt," in urn and value["upstreams"]
+        }
+
+    mine = upstreams(aspects_in(tmp_path / "ours.json"))
+    assert len(mine) > 10
+    assert mine.items() <= upstreams(own).items()
 
 
 def test_each_source_is_named_as_datahub_names_it(hub):

@@ -40,6 +40,10 @@ class Rendered:
             parse(self.text, fill=note, line_of=self._line_of)
         return [TextError(value["line"], value["error"]) for value in used if "error" in value]
 
+    def secrets(self) -> list[str]:
+        """The values of variables with names such as `token`, which may stand where no field guards them."""
+        return [value["text"] for value in self.values if value.get("secret")]
+
     def to_yaml(self) -> str:
         """The text with its comments and layout, each scalar that holds a value being quoted anew."""
         self.parse()

@@ -131,11 +131,11 @@ class _Output:
                 self.lines[-1], self._line_is_blank = line + offset, False
         return self._add(text, len(text))
 
-    def value(self, line: int, quoted: bool, caller: Callable[[], str]) -> str:
+    def value(self, line: int, quoted: bool, secret: bool, caller: Callable[[], str]) -> str:
         try:
             text = _bounded(str(caller()))
             text.encode()
-            self.values.append({"text": text, "quoted": quoted and text.startswith('"')})
+            self.values.append({"text": text, "quoted": quoted and text.startswith('"'), "secret": secret})
         except jinja2.UndefinedError as error:
             text = ""
             self.values.append({"error": self.unset(str(error)), "line": line})

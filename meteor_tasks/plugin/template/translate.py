@@ -7,6 +7,7 @@ template's line numbers.
 import re
 from dataclasses import dataclass, field
 
+from meteor_tasks.plugin.secrets import CREDENTIAL_NAME
 from meteor_tasks.plugin.template import go
 from meteor_tasks.plugin.template.rendered import CLOSE, OPEN
 from meteor_tasks.plugin.yaml import TextError
@@ -24,7 +25,7 @@ _END_RAW = re.compile(r"\{%-?\s*endraw\s*-?%\}")
 
 @dataclass
 class Program:
-    #: Calls `_text(n)` for each piece of text, and `_value(line, quoted)` around each expression.
+    #: Calls `_text(n)` for each piece of text, and `_value(line, quoted, secret)` around each expression.
     jinja: list[str] = field(default_factory=list)
     #: Each piece of text, with the line on which it starts.
     texts: list[tuple[str, int]] = field(default_factory=list)
@@ -89,4 +90,5 @@ def _action(body: str, line: int, keep: tuple[str, ...]) -> str:
             return f"{{% {statement} %}}"
         body = go.expression(body)
     quoted = bool(re.search(r"\|\s*tojson$", body))
-    return f"{{% call _value({line}, {quoted}) %}}{{{{ {body} }}}}{{% endcall %}}"
+    secret = bool(CREDENTIAL_NAME.search(body))
+    return f"{{% call _value({line}, {quoted}, {secret}) %}}{{{{ {body} }}}}{{% endcall %}}"

@@ -1,0 +1,192 @@
+"""Plugins for tests and benchmarks. This folder on PYTHONPATH installs them, as a third party's would be."""
+
+import hashlib
+import json
+import os
+import signal
+import time
+from itertools import count
+from pathlib import Path
+
+from marshmallow import fields
+
+from meteor_tasks.plugin import (
+    Config,
+    Edge,
+    Extractor,
+    LocalPath,
+    Permanent,
+    Processor,
+    Secret,
+    StreamingSink,
+    Transient,
+)
+from meteor_tasks.sinks.file import File
+
+
+class TrapConfig(Config):
+    """The first `times` that a plugin passes the point `at`, it leaves a file in `folder` and does `action`."""
+
+    folder = LocalPath(required=True)
+    at = fields.String(required=True)
+    action = fields.String(required=True)
+    times = fields.Integer(load_default=1)
+
+
+class Trapped(Config):
+    trap = fields.Nested(TrapConfig)
+    password = Secret()
+
+
+def passing(config, point):
+    trap = config.get("trap")
+    if not trap or trap["at"] not in (str(point), "*"):
+        return
+    for hit in count():
+        try:
+            with (trap["folder"] / f"hit.{hit}").open("x") as file:
+                file.write(str(os.getpid()))
+            break
+        except FileExistsError:
+            continue
+    if hit >= trap["times"]:
+        return
+    secret = config["password"].reveal() if "password" in config else ""
+    match trap["action"]:
+        case "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        case "kill_worker":
+            os.killpg(os.getpgrp(), signal.SIGKILL)
+        case "freeze":
+            os.killpg(os.getpgrp(), signal.SIGSTOP)
+        case "wait":
+            while not (trap["folder"] / "go").exists():
+                time.sleep(0.02)
+        case "transient":
+            raise Transient(f"busy {secret}")
+        case "permanent":
+            raise Permanent(f"refused {secret}")
+        case "bug":
+            raise KeyError(secret)
+        case "import":
+            import no_such_driver  # noqa: F401
+
+
+def filler(number, length):
+    """A quarter of it is random, so that it does not compress to nothing."""
+    return hashlib.shake_128(str(number).encode()).hexdigest(length // 8).ljust(length, ".")
+
+
+class Numbers(Extractor):
+    """Records numbered from 0. `generation` names a file whose text goes into each, to change the source."""
+
+    drivers = {"no_such_driver": "meteor-test-plugins[driver]"}
+
+    class Config(Trapped):
+        parts = fields.Integer(load_default=1)
+        per_part = fields.Integer(load_default=10)
+        padding = fields.Integer(load_default=0)
+        seconds = fields.Float(load_default=0)
+        generation = LocalPath()
+        log = LocalPath()
+
+    def parts(self, ctx):
+        passing(self.config, "plan")
+        return range(self.config["parts"])
+
+    def extract(self, ctx, part):
+        config = self.config
+        generation = config["generation"].read_text() if "generation" in config else ""
+        self._note("+")
+        try:
+            for number in range(part * config["per_part"], (part + 1) * config["per_part"]):
+                passing(config, number)
+                if config["seconds"]:
+                    time.sleep(config["seconds"] / config["per_part"])
+                properties = {"generation": generation, "padding": filler(number, config["padding"])}
+                yield ctx.record(ctx.urn("number", number), "number", str(number), properties)
+        finally:
+            self._note("-")
+
+    def _note(self, sign):
+        if "log" in self.config:
+            with self.config["log"].open("a") as log:
+                log.write(sign)
+
+
+class Listed(Extractor):
+    """The entities in a JSON file: `{name: {"edges": [names], "warn": true, ...properties}}`."""
+
+    class Config(Trapped):
+        path = LocalPath(required=True)
+        exclude = fields.List(fields.String(), load_default=list)
+
+    def extract(self, ctx, part):
+        for name, properties in json.loads(Path(self.config["path"]).read_text()).items():
+            passing(self.config, name)
+            urn = ctx.urn("table", name)
+            edges = [Edge("references", urn, ctx.urn("table", other)) for other in properties.pop("edges", [])]
+            if properties.get("warn"):
+                ctx.warn(f"{name} vanished", spare=urn)
+            elif name not in self.config["exclude"]:
+                yield ctx.record(urn, "table", name, properties, edges)
+
+    def covers(self, ctx, urn):
+        return urn.rpartition(":")[2] not in self.config["exclude"]
+
+
+class Mark(Processor):
+    """Adds a `+` to the name, which shows a record that was processed twice."""
+
+    Config = Trapped
+
+    def process(self, ctx, record):
+        passing(self.config, record.entity.name)
+        record.entity.name += "+"
+        return record
+
+
+class Tape(StreamingSink):
+    """Appends a line for each call: what was asked, and the records' names."""
+
+    class Config(Trapped):
+        path = LocalPath(required=True)
+        seconds = fields.Float(load_default=0)
+
+    def write(self, ctx, batch):
+        for record in batch:
+            passing(self.config, record.entity.name)
+        time.sleep(self.config["seconds"])
+        self._note("write", [record.entity.name for record in batch])
+
+    def remove(self, ctx, batch):
+        passing(self.config, "remove")
+        self._note("remove", [record.entity.name for record in batch])
+
+    def remove_edges(self, ctx, batch):
+        self._note("unlink", [f"{r.entity.name}>{e.target_urn.rpartition(':')[2]}" for r in batch for e in r.edges])
+
+    def destination(self):
+        return str(self.config["path"])
+
+    def _note(self, verb, names):
+        handle = os.open(self.config["path"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        os.write(handle, f"{json.dumps([verb, names])}\n".encode())
+        os.close(handle)
+
+
+class TrappedFile(File):
+    """The file sink, with traps half way through its commit and just after it."""
+
+    class Config(File.Config, Trapped):
+        pass
+
+    def commit(self, ctx, chunks):
+        def trapped():
+            for chunk in chunks:
+                yield chunk
+                passing(self.config, "writing")
+
+        location = super().commit(ctx, trapped())
+        passing(self.config, "written")
+        return location
