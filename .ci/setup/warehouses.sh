@@ -2,7 +2,7 @@
 # An old ClickHouse server for the wire protocols, ClickHouse's current engine, and a Snowflake emulator.
 set -euo pipefail
 
-DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends clickhouse-server openssl
+DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends clickhouse-server
 
 # In an environment of their own: fakesnow holds back sqlglot and the Snowflake connector.
 home="$METEOR_TEST_TOOLS/warehouses"

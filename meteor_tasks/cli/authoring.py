@@ -34,7 +34,7 @@ def lint(path: Path, var: Path | None, connect: bool) -> None:
                 unreachable += not all(problem.is_warning for problem in problems)
                 say("\n".join(map(str, problems)))
     say(
-        f"{len(loaded.recipes) - unreachable} of {len(files)} {'recipe is' if len(files) == 1 else 'recipes are'} fine."
+        f"{len(loaded.recipes) - unreachable} passed, {len(loaded.invalid) + unreachable} failed."
     )
     sys.exit(INVALID if loaded.invalid else FAILED if unreachable else 0)
 

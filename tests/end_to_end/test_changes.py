@@ -124,8 +124,10 @@ def test_state_of_format_1_opens_and_a_newer_one_is_refused(project):
     catalog = Catalog(project)
     sinks = [plugin("http", url="http://127.0.0.1:1/catalog", headers={"Authorization": "x", "X-Tenant": "t"})]
     source = plugin("postgres", connection_url="postgres://u:p@db.invalid:5432/shop?sslmode=require")
-    assert state_key(load_recipe(project.recipe(source, sinks), {}), 0) == "KEY"
-    stored = b'{"type":"t","name":"n","source":"s","digest":"d","run":"r","config":"c","edges":[["a","b","c"]],"old_edges":[]}'
+    key = "ef60ddb5d52f9bc952c666aa395f5250:9585af31b69037d7948db0d09eefffc2"
+    assert state_key(load_recipe(project.recipe(source, sinks), {}), 0) == key
+    stored = b'{"type":"t","name":"n","source":"s","digest":"d","run":"r","config":"c",'
+    stored += b'"edges":[["a","b","c"]],"old_edges":[]}'
     assert Entry.from_json(stored) == Entry("t", "n", "s", "d", "r", "c", [("a", "b", "c")])
 
     catalog.run()

@@ -14,6 +14,7 @@ from meteor_tasks.extractors.clickhouse.catalog import split_key
 from meteor_tasks.extractors.clickhouse.server import parse
 from meteor_tasks.plugin import ConfigError, Permanent, SecretUrl, Transient
 from meteor_tasks.testing import check_extractor, load, run_extractor
+from tests.support.tls import certificate
 from tests.support.servers import TOOLS, free_port, listening, missing, module, program, serving, wait_for
 
 PASSWORD = "p@ss/w:rd#1%"
@@ -35,7 +36,7 @@ SHOP = [
 ]
 CONFIG = """<yandex><logger><console>1</console></logger><listen_host>127.0.0.1</listen_host>
 <http_port>{http}</http_port><tcp_port>{tcp}</tcp_port><tcp_port_secure>{tls}</tcp_port_secure>
-<openSSL><server><certificateFile>cert.pem</certificateFile><privateKeyFile>key.pem</privateKeyFile>
+<openSSL><server><certificateFile>server.crt</certificateFile><privateKeyFile>server.key</privateKeyFile>
 <verificationMode>none</verificationMode></server></openSSL>
 <path>./</path><mark_cache_size>268435456</mark_cache_size><users_config>users.xml</users_config></yandex>"""
 USER = (
@@ -56,12 +57,10 @@ def old(tmp_path_factory):
     """A real server, for the protocols and logins."""
     module("clickhouse_driver")
     folder = tmp_path_factory.mktemp("clickhouse")
-    server = SimpleNamespace(http=free_port(), tcp=free_port(), tls=free_port(), certificate=folder / "cert.pem")
+    server = SimpleNamespace(http=free_port(), tcp=free_port(), tls=free_port(), certificate=folder / "server.crt")
     (folder / "config.xml").write_text(CONFIG.format(**vars(server)))
     (folder / "users.xml").write_text(USERS)
-    request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test -addext"
-    certify = [program("openssl"), *request.split(), "subjectAltName=IP:127.0.0.1"]
-    subprocess.run(certify, cwd=folder, check=True, capture_output=True)
+    certificate(folder, "server")
     with serving([program("clickhouse-server"), "--config-file=config.xml"], server.tcp, folder / "log", cwd=folder):
         wait_for(lambda: listening(server.http))
         execute(f"http://127.0.0.1:{server.http}", *SHOP)

@@ -157,7 +157,7 @@ def test_views_derive_from_what_they_read(found):
 
 
 def test_column_lineage(postgres, awkward):
-    outcome = read(postgres, awkward, column_lineage=True, include={"schemas": ["sales", "archive"]})
+    outcome = read(postgres, awkward, column_lineage=True)
     derived = edges(outcome, "derived_from")
     assert not outcome.warnings and all(derived.values())
     assert derived["awkward.sales.customer_totals", "awkward.sales.big_orders"]["columns"] == [

@@ -103,13 +103,13 @@ def test_only_history_stays_and_another_app_is_left_alone(fleet, user):
     db.lpush("celery", "their message"), db.hset("unacked", "tag", "[]"), db.zadd("unacked_index", {"tag": 1})
     fleet.add_worker()
     run = user.run(user.recipe(plugin("numbers", parts=3), [FILE, TAPE, plugin("console")], DECORATE)).ok().run
-    assert [key for key in fleet.redis.keys() if not key.startswith("meteor-tasks:")] == [
+    assert [key for key in fleet.redis.all_keys() if not key.startswith("meteor-tasks:")] == [
         "celery",
         "unacked",
         "unacked_index",
     ]
     assert (db.llen("celery"), db.hlen("unacked"), fleet.run_keys()) == (1, 1, [])
-    assert [key for key in fleet.redis.keys() if run["id"] in key] == [f"meteor-tasks:result:{run['id']}"]
+    assert [key for key in fleet.redis.all_keys() if run["id"] in key] == [f"meteor-tasks:result:{run['id']}"]
     for key in (f"meteor-tasks:result:{run['id']}", "meteor-tasks:history"):
         assert 7 * 86400 - 60 < db.ttl(key) <= 7 * 86400
 

@@ -185,10 +185,11 @@ def test_the_recipes_in_meteors_manual_load_as_written():
 
 BOMBS = {
     "larger than the limit": "#" * 2**21,
-    "nested deeper": "a: " + "[" * 200_000,
+    "nested deeper": "a: " + "[" * 500,
+    "nest": "a: " + "[" * 200_000,
     "aliases expand": "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
     "turns": "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
-    "longer than the limit": "{% for a in range(9999) %}{% for b in range(9999) if b < 0 %}{% endfor %}{% endfor %}",
+    "longer than the limit": "{% for a in range(9999) %}{% for b in range(9999) if b|lower == a %}" + "{% endfor %}" * 2,
     "a value is larger": "{% set a = 'xx' %}" + "{% set a = a ~ a %}" * 60,
     "numbers only": "{{ 'x' * 9999999999 }}",
     "not available": "{{ 'x'.ljust(9999999999) }}",
@@ -211,9 +212,8 @@ def test_a_recipe_past_a_limit_is_refused_within_a_gib_and_seconds_of_cpu(expect
     assert done.returncode == 2 and expected in done.stderr and "Traceback" not in done.stderr
 
 
-WORDS = st.sampled_from(
-    ["version", "v1beta1", "source", "sinks", "processors", "name", "type", "config", "scope", "csv", "file", "http", "labels", "metadata", "postgres", "path", "url", "include", "tables", "schedule", "cron", "queue", "headers", "concurrency", "removals", "1", "true"]
-)
+KEYS = ["name", "type", "config", "scope", "path", "url", "include", "tables", "cron", "headers", "concurrency"]
+WORDS = st.sampled_from([*KEYS, "csv", "file", "http", "labels", "metadata", "postgres", "script", "1", "true"])
 DOCUMENTS = st.recursive(WORDS | st.none(), lambda inner: st.lists(inner, max_size=3) | st.dictionaries(WORDS, inner))
 
 

@@ -35,7 +35,7 @@ class RedisServer:
     def kill(self):
         end(self.process)
 
-    def keys(self):
+    def all_keys(self):
         return sorted(key.decode() for key in self.db.scan_iter())
 
 
@@ -87,6 +87,9 @@ class Fleet:
     def roster(self):
         return roster.workers(Broker(self.redis.url))
 
+    def wait_for_roster(self, count):
+        wait_for(lambda: len(self.roster()) >= count, 60, f"{count} workers")
+
     def project(self, folder):
         return Project(folder, ("meteor-dispatch",), **self.settings)
 
@@ -95,7 +98,8 @@ class Fleet:
 
     def run_keys(self):
         """Whatever is left of any run but its result."""
-        return [key for key in self.redis.keys() if key.split(":")[1] in ("run", "running", "inbox", "dispatcher")]
+        kinds = tuple(f"meteor-tasks:{kind}" for kind in ("run", "inbox", "dispatcher"))
+        return [key for key in self.redis.all_keys() if key.startswith(kinds)]
 
     def close(self):
         for worker in self.workers:

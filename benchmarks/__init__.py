@@ -1,0 +1,1 @@
+"""Speed and fault figures: `make bench` and `make chaos`."""

@@ -1,0 +1,131 @@
+"""The servers, the stopwatch and the table that every benchmark uses."""
+
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from statistics import median
+
+from tests.support.fleet import Fleet
+from tests.support.postgres import cluster
+from tests.support.project import BIN, Project, plugin
+
+HERE = Path(__file__).parent
+# A child's peak memory starts at its parent's, so a process as small as this one starts it.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(f"\\n{time.perf_counter() - start} {usage.ru_maxrss / 1024}", file=sys.stderr)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass
+class Took:
+    seconds: float
+    megabytes: float
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s"
+
+
+@dataclass
+class Row:
+    work: str
+    measured: str
+    target: str = ""
+    is_met: bool | None = None
+
+
+def ratio(work, ours, theirs, most):
+    times = ours.seconds / theirs.seconds
+    return Row(work, f"{ours} against {theirs}: {times:.2f}×", f"at most {most:g}×", times <= most)
+
+
+class Rig(ExitStack):
+    def __init__(self, rounds):
+        super().__init__()
+        self.rounds = rounds
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="meteor-bench-")))
+        self.user = Project(self.folder)
+        # The tests' quick retries are no default.
+        del self.user.env["RETRY_INITIAL_INTERVAL_SECONDS"]
+        self.catalog = cache(self._catalog)
+
+    @cached_property
+    def postgres(self):
+        # floor.py locks every view's tables in one transaction.
+        return self.enter_context(cluster("max_locks_per_transaction=512", "autovacuum=off"))
+
+    def _catalog(self, tables):
+        name = self.postgres.create_catalog(tables, f"bench{tables}")
+        self.postgres.sql(name, "VACUUM ANALYZE")
+        self.postgres.sql(name, "CHECKPOINT")
+        return name
+
+    def source(self, tables, port=None, **config):
+        database = self.catalog(tables)
+        url = self.postgres.url(database).replace(str(self.postgres.port), str(port or self.postgres.port))
+        return plugin("postgres", connection_url=url, include={"databases": [database], **config.pop("include", {})}, **config)
+
+    def floor(self, tables):
+        return lambda: self.time(BIN / "python", HERE / "floor.py", self.postgres.url(self.catalog(tables)), "floor.out")
+
+    def meteor(self, recipe, *flags, fleet=None):
+        command = (BIN / "meteor-dispatch",) if fleet else (BIN / "meteor", "run")
+        return lambda: self.time(*command, recipe, *flags, **(fleet.settings if fleet else {}))
+
+    def time(self, *command, **env):
+        """The whole process, from its start to its exit."""
+        launch = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
+        done = subprocess.run(launch, cwd=self.folder, env=self.user.env | env, capture_output=True, text=True)
+        if done.returncode:
+            raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
+        return Took(*map(float, done.stderr.splitlines()[-1].split()))
+
+    def in_turns(self, *sides, rounds=None):
+        """Each side's median time and highest peak. A first round warms them all, and does not count."""
+        laps = [[side() for side in sides] for _ in range(1 + (rounds or self.rounds))][1:]
+        return [Took(median(t.seconds for t in side), max(t.megabytes for t in side)) for side in zip(*laps, strict=True)]
+
+    def expect_lines(self, file, count):
+        with (self.folder / file).open("rb") as lines:
+            if (found := sum(1 for _ in lines)) != count:
+                raise RuntimeError(f"{file} has {found} records, not {count}")
+
+    @contextmanager
+    def fleet(self, workers, slots):
+        with closing(Fleet(tempfile.mkdtemp(dir=self.folder), "--appendonly", "yes")) as fleet:
+            fleet.add_worker("-l", "warning", slots=slots, count=workers, wait=False)
+            fleet.wait_for_roster(workers)
+            yield fleet
+
+
+def workers_peak(fleet):
+    """Of any one process, in MB."""
+    pids = [pid for worker in fleet.workers for pid in (worker.process.pid, *worker.children())]
+    lines = [line for pid in pids for line in Path(f"/proc/{pid}/status").read_text().splitlines()]
+    return max(int(line.split()[1]) for line in lines if line.startswith("VmHWM")) / 1024
+
+
+@contextmanager
+def redis_peak(fleet):
+    """Yields a list whose one item becomes the most memory, in MB, that Redis used meanwhile."""
+    peak, over = [0.0], threading.Event()
+
+    def watch():
+        while not over.wait(0.05):
+            peak[0] = max(peak[0], fleet.redis.db.info("memory")["used_memory"] / 2**20)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peak
+    finally:
+        over.set()
+        watcher.join()
