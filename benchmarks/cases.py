@@ -35,7 +35,9 @@ def growth(rig):
     rig.expect_lines("out.ndjson", 55_000)
     yield ratio("`meteor run`, 10,000 tables against 1,000", medium, small, 10)
     yield ratio("`meteor run`, 50,000 tables against 10,000", large, medium, 5)
-    yield _peaks("Peak memory of `meteor run` at 1,000, 10,000 and 50,000 tables", [t.megabytes for t in (small, medium, large)])
+    yield _peaks(
+        "Peak memory of `meteor run` at 1,000, 10,000 and 50,000 tables", [t.megabytes for t in (small, medium, large)]
+    )
     with rig.fleet(workers=2, slots=2) as fleet:
         peaks = [max(rig.meteor(recipe, fleet=fleet)().megabytes, workers_peak(fleet)) for recipe in recipes]
     yield _peaks("The same for the largest process of a fleet", peaks)
@@ -102,12 +104,19 @@ def startup(rig):
     psycopg, *ours = rig.in_turns(*(lambda command=command: rig.time(*command) for command in commands), rounds=15)
     for times, work, took in zip((1, 2), ("`meteor --help`", "`meteor run` of one CSV"), ours, strict=True):
         most = times * psycopg.seconds + 0.1
-        yield Row(f"{work}, against importing psycopg", f"{took} against {psycopg}", f"at most {times}× plus 0.1 s", took.seconds <= most)
+        yield Row(
+            f"{work}, against importing psycopg",
+            f"{took} against {psycopg}",
+            f"at most {times}× plus 0.1 s",
+            took.seconds <= most,
+        )
 
 
 def unchanged(rig):
     with web_server() as server:
-        to_http = rig.user.recipe(rig.source(10_000), [plugin("http", url=server.url)], name="changes", incremental=True)
+        to_http = rig.user.recipe(
+            rig.source(10_000), [plugin("http", url=server.url)], name="changes", incremental=True
+        )
         ours, to_file = rig.in_turns(rig.meteor(to_http), rig.meteor(rig.user.recipe(rig.source(10_000), [FILE])))
         later = len(server.requests) - 11_000
     yield ratio("An incremental run over 10,000 unchanged tables, against a run to a file", ours, to_file, 1.3)
@@ -118,7 +127,10 @@ def column_lineage(rig):
     recipes = [rig.user.recipe(rig.source(10_000, column_lineage=on), [FILE], name=str(on)) for on in (True, False)]
     traced, plain = rig.in_turns(*map(rig.meteor, recipes))
     each = (traced.seconds - plain.seconds) / 1000 * 1000
-    yield Row("10,000 tables and 1,000 views with `column_lineage`, against without", f"{traced} against {plain}: {each:.1f} ms a view")
+    yield Row(
+        "10,000 tables and 1,000 views with `column_lineage`, against without",
+        f"{traced} against {plain}: {each:.1f} ms a view",
+    )
 
 
 def mysql(rig):
@@ -137,7 +149,10 @@ def bigquery(rig):
     with fake_bigquery(2000, 0.1) as config:
         (took,) = rig.in_turns(rig.meteor(rig.user.recipe(plugin("bigquery", **config), [FILE])), rounds=3)
     rig.expect_lines("out.ndjson", 2000)
-    yield Row("2,000 BigQuery tables from a fake that answers in 100 ms, with no quota", f"{took}, where one at a time is 200 s")
+    yield Row(
+        "2,000 BigQuery tables from a fake that answers in 100 ms, with no quota",
+        f"{took}, where one at a time is 200 s",
+    )
 
 
 def tengo(rig):

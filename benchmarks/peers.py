@@ -1,1 +1,67 @@
-peers=None
+"""DataHub and Amundsen on the same database, each in an environment of its own."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+from benchmarks.rig import HERE, Row
+from tests.support.postgres import PASSWORD
+from tests.support.project import FILE
+from tests.support.servers import ROOT, TOOLS
+
+REQUIREMENTS = {
+    "datahub": ["acryl-datahub[postgres]>=1.7,<1.8"],
+    "amundsen": ["amundsen-databuilder>=7.5,<8", "psycopg2-binary", "sqlalchemy<2", "setuptools"],
+}
+
+
+def peers(rig):
+    for name, requirements in REQUIREMENTS.items():
+        subprocess.run([sys.executable, "-m", "venv", TOOLS / name], check=True)
+        subprocess.run([TOOLS / name / "bin/python", "-m", "pip", "install", "-q", *requirements], check=True)
+    database = rig.catalog(10_000)
+    # DataHub's version check has no switch, so it runs with no network, and reaches the server by its socket file.
+    url = f"postgresql+psycopg2://postgres:{PASSWORD}@/{database}?host={rig.sockets}&port={rig.postgres.port}"
+    source = {"type": "postgres", "config": {"sqlalchemy_uri": url, "host_port": "", "database": database}}
+    recipe = {"source": source, "sink": {"type": "file", "config": {"filename": "datahub.json"}}}
+    (rig.folder / "datahub.yml").write_text(json.dumps(recipe))
+    offline = (shutil.which("unshare"), "--net", "--map-root-user")
+    datahub = (*offline, TOOLS / "datahub/bin/datahub", "ingest", "-c", "datahub.yml", "--no-progress")
+    sides = {
+        "floor.py": rig.floor(10_000),
+        "meteor-tasks": rig.meteor(rig.user.recipe(rig.source(10_000), [FILE])),
+        "meteor-tasks with column lineage": rig.meteor(
+            rig.user.recipe(rig.source(10_000, column_lineage=True), [FILE], name="traced")
+        ),
+        "Amundsen": lambda: rig.time(
+            *offline, TOOLS / "amundsen/bin/python", HERE / "amundsen_job.py", url, "amundsen"
+        ),
+        "DataHub, with column lineage": lambda: rig.time(*datahub, DATAHUB_TELEMETRY_ENABLED="false"),
+    }
+    took = dict(zip(sides, rig.in_turns(*sides.values(), rounds=1), strict=True))
+    rig.expect_lines("amundsen/nodes/Table_0.csv", 1 + 10_000)
+    if (found := (rig.folder / "datahub.json").read_text().count("SchemaMetadata")) < 11_000:
+        raise RuntimeError(f"DataHub found only {found} tables and views")
+    for name, each in took.items():
+        times = each.seconds / took["meteor-tasks"].seconds
+        yield Row(f"10,000 tables to a file: {name}", f"{each}, {each.megabytes:.0f} MB: {times:.1f}× our time")
+    (ROOT / "docs/images/peers.svg").write_text(chart({name: each.seconds for name, each in took.items()}))
+
+
+def chart(seconds):
+    """Bars from zero, on one linear scale."""
+    scale, height = 430 / max(seconds.values()), 50 + 30 * len(seconds)
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="14">',
+        f'<rect width="760" height="{height}" fill="white"/>',
+        '<text x="12" y="24" font-weight="bold">10,000 PostgreSQL tables to a file, in seconds</text>',
+    ]
+    for row, (name, value) in enumerate(seconds.items()):
+        y, colour = 42 + 30 * row, "#1f6feb" if name.startswith("meteor-tasks") else "#8c959f"
+        lines += [
+            f'<text x="250" y="{y + 15}" text-anchor="end">{name}</text>',
+            f'<rect x="260" y="{y}" width="{value * scale:.1f}" height="20" fill="{colour}"/>',
+            f'<text x="{266 + value * scale:.1f}" y="{y + 15}">{value:.1f}</text>',
+        ]
+    return "\n".join([*lines, "</svg>\n"])

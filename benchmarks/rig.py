@@ -52,6 +52,8 @@ class Rig(ExitStack):
         super().__init__()
         self.rounds = rounds
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="meteor-bench-")))
+        self.sockets = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="meteor-sockets-")))
+        self.sockets.chmod(0o777)
         self.user = Project(self.folder)
         # The tests' quick retries are no default.
         del self.user.env["RETRY_INITIAL_INTERVAL_SECONDS"]
@@ -60,7 +62,8 @@ class Rig(ExitStack):
     @cached_property
     def postgres(self):
         # floor.py locks every view's tables in one transaction.
-        return self.enter_context(cluster("max_locks_per_transaction=512", "autovacuum=off"))
+        settings = ("max_locks_per_transaction=512", "autovacuum=off", f"unix_socket_directories={self.sockets}")
+        return self.enter_context(cluster(*settings))
 
     def _catalog(self, tables):
         name = self.postgres.create_catalog(tables, f"bench{tables}")
@@ -71,10 +74,14 @@ class Rig(ExitStack):
     def source(self, tables, port=None, **config):
         database = self.catalog(tables)
         url = self.postgres.url(database).replace(str(self.postgres.port), str(port or self.postgres.port))
-        return plugin("postgres", connection_url=url, include={"databases": [database], **config.pop("include", {})}, **config)
+        return plugin(
+            "postgres", connection_url=url, include={"databases": [database], **config.pop("include", {})}, **config
+        )
 
     def floor(self, tables):
-        return lambda: self.time(BIN / "python", HERE / "floor.py", self.postgres.url(self.catalog(tables)), "floor.out")
+        return lambda: self.time(
+            BIN / "python", HERE / "floor.py", self.postgres.url(self.catalog(tables)), "floor.out"
+        )
 
     def meteor(self, recipe, *flags, fleet=None):
         command = (BIN / "meteor-dispatch",) if fleet else (BIN / "meteor", "run")
@@ -91,7 +98,9 @@ class Rig(ExitStack):
     def in_turns(self, *sides, rounds=None):
         """Each side's median time and highest peak. A first round warms them all, and does not count."""
         laps = [[side() for side in sides] for _ in range(1 + (rounds or self.rounds))][1:]
-        return [Took(median(t.seconds for t in side), max(t.megabytes for t in side)) for side in zip(*laps, strict=True)]
+        return [
+            Took(median(t.seconds for t in side), max(t.megabytes for t in side)) for side in zip(*laps, strict=True)
+        ]
 
     def expect_lines(self, file, count):
         with (self.folder / file).open("rb") as lines:

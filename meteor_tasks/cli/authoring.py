@@ -33,9 +33,7 @@ def lint(path: Path, var: Path | None, connect: bool) -> None:
             if problems := list(connection_problems(recipe)):
                 unreachable += not all(problem.is_warning for problem in problems)
                 say("\n".join(map(str, problems)))
-    say(
-        f"{len(loaded.recipes) - unreachable} passed, {len(loaded.invalid) + unreachable} failed."
-    )
+    say(f"{len(loaded.recipes) - unreachable} passed, {len(loaded.invalid) + unreachable} failed.")
     sys.exit(INVALID if loaded.invalid else FAILED if unreachable else 0)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from celery.beat import Scheduler
 
-from meteor_tasks.fleet.broker import PREFIX, Broker, BrokerError
+from meteor_tasks.fleet.broker import PREFIX, BrokerError
 from meteor_tasks.fleet.fleet import AlreadyRunning, Fleet
-from meteor_tasks.fleet.worker import settings_or_exit
+from meteor_tasks.fleet.worker import fleet_or_exit, settings_or_exit
 from meteor_tasks.pipeline.job import Job
 from meteor_tasks.plugin import Permanent
 from meteor_tasks.recipe.loader import load_all, recipe_files
@@ -95,7 +95,7 @@ class RecipeScheduler(Scheduler):
         if not (folder := os.environ.get("METEOR_TASKS_RECIPES")):
             raise SystemExit("Set METEOR_TASKS_RECIPES to the folder of recipes to schedule.")
         variables = os.environ.get("METEOR_TASKS_VARIABLES")
-        fleet = Fleet(Broker(self.app.conf.broker_url), self.app)
+        fleet = fleet_or_exit(self.app)
         self._timetable = Timetable(fleet, settings_or_exit(), Path(folder), Path(variables) if variables else None)
 
     def tick(self, *_: Any, **__: Any) -> float:

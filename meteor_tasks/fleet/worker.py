@@ -39,11 +39,18 @@ def install(app: Celery) -> None:
 
 
 def settings_or_exit() -> Settings:
-    """A bad setting or key ends the process with its message, and no traceback."""
+    """A bad setting ends the process with its message, and no traceback."""
+    try:
+        return load_settings()
+    except Invalid as error:
+        raise SystemExit(str(error)) from None
+
+
+def fleet_or_exit(app: Celery) -> Fleet:
     try:
         load_key()
-        return load_settings()
-    except (Invalid, Permanent) as error:
+        return Fleet(Broker(app.conf.broker_url), app)
+    except Permanent as error:
         raise SystemExit(str(error)) from None
 
 
@@ -55,10 +62,7 @@ class Membership(bootsteps.StartStopStep):
     def __init__(self, consumer: Any, **options: Any) -> None:
         super().__init__(consumer, **options)
         self._settings = settings_or_exit()
-        try:
-            self._fleet = Fleet(Broker(consumer.app.conf.broker_url), consumer.app)
-        except BrokerError as error:
-            raise SystemExit(str(error)) from None
+        self._fleet = fleet_or_exit(consumer.app)
         self._recovery = Recovery(self._fleet, self._settings)
         self._lost: queue.SimpleQueue[tuple[str, str, str, str]] = queue.SimpleQueue()
         self._leaving = threading.Event()

@@ -1,4 +1,3 @@
-import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
@@ -14,8 +13,8 @@ from meteor_tasks.extractors.clickhouse.catalog import split_key
 from meteor_tasks.extractors.clickhouse.server import parse
 from meteor_tasks.plugin import ConfigError, Permanent, SecretUrl, Transient
 from meteor_tasks.testing import check_extractor, load, run_extractor
-from tests.support.tls import certificate
 from tests.support.servers import TOOLS, free_port, listening, missing, module, program, serving, wait_for
+from tests.support.tls import certificate
 
 PASSWORD = "p@ss/w:rd#1%"
 ESCAPED = quote(PASSWORD, safe="")

@@ -17,7 +17,11 @@ from tests.support.servers import ROOT, free_port, module, program, serving, wai
 
 PASSWORD = "pg-s3cret-pw"
 # Roles named so log in without a password; all others need theirs.
-HBA = "host all awkward_reader,awkward_nobody 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+HBA = """
+host all awkward_reader,awkward_nobody 127.0.0.1/32 trust
+host all all 127.0.0.1/32 scram-sha-256
+local all all scram-sha-256
+"""
 
 
 def pg_program(name):

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+
+.PHONY: run test lint docs bench chaos
+
+run: $(VENV)/base
+	$(BIN)/meteor-dispatch recipes/
+
+test: $(VENV)/everything
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/everything
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/everything
+	$(BIN)/python docs/generate.py
+
+# ARGS=--peers also installs and runs DataHub and Amundsen.
+bench: $(VENV)/everything
+	bash .ci/setup/bigquery.sh
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(VENV)/everything
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+$(VENV)/base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/everything: $(VENV)/base
+	$(BIN)/pip install --quiet --editable '.[all,test,lint]'
+	touch $@

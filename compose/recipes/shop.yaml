@@ -1,0 +1,13 @@
+name: shop
+version: v1beta1
+schedule: "* * * * *"
+source:
+  name: postgres
+  scope: sample
+  config:
+    connection_url: "{{ .postgres_url }}"
+    column_lineage: true
+sinks:
+  - name: file
+    config:
+      path: output/shop.ndjson
