@@ -26,8 +26,6 @@ with Rig(options.rounds) as rig:
     for case in chosen + [peers] * options.peers:
         for row in case(rig):
             missed = missed or row.is_met is False
-            print(
-                f"| {row.work} | {row.measured} | {row.target} | { {True: 'yes', False: 'NO', None: ''}[row.is_met] } |",
-                flush=True,
-            )
+            met = {True: "yes", False: "NO", None: ""}[row.is_met]
+            print(f"| {row.work} | {row.measured} | {row.target} | {met} |", flush=True)
 sys.exit(missed)

@@ -171,5 +171,6 @@ if __name__ == "__main__":
     if not options.isolated:
         # The bridge gets a namespace too, so that nothing is added to this machine's own network.
         os.execvp("unshare", ["unshare", "--net", sys.executable, "-m", __spec__.name, "--isolated", *sys.argv[1:]])
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     os.environ["NO_PROXY"] = os.environ["no_proxy"] = "*"
     sys.exit(0 if main(options.seed, least_faults=50) else 1)

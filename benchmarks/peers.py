@@ -53,7 +53,7 @@ def chart(seconds):
     """Bars from zero, on one linear scale."""
     scale, height = 430 / max(seconds.values()), 50 + 30 * len(seconds)
     lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" font-family="sans-serif" font-size="14">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="760" height="{height}" style="font: 14px sans-serif">',
         f'<rect width="760" height="{height}" fill="white"/>',
         '<text x="12" y="24" font-weight="bold">10,000 PostgreSQL tables to a file, in seconds</text>',
     ]

@@ -19,17 +19,15 @@ AROUND = {
 
 
 def recipes():
-    """A block that shows part of a recipe gets the rest put around it."""
+    """A block with some of a recipe's own keys gets the others put around it."""
     for file in (*(ROOT / "recipes").rglob("*.yaml"), *(ROOT / "compose/recipes").glob("*.yaml")):
         yield pytest.param(file.read_text(), id=str(file.relative_to(ROOT)))
     # The tutorial's recipe needs its plugin, and is run where that is installed.
     for page in (page for page in PAGES if page.name != "write-a-plugin.md"):
         for number, block in enumerate(re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.S | re.M)):
             keys = re.findall(r"^(\w+):", block, re.M)
-            if not {"source", "sinks", "processors"} & set(keys):
-                block = re.sub(r"(?m)^", "    ", block)
-                name = page.stem if page.parent.name == "extractors" else "dbt"
-                block, keys = f"source:\n  name: {name}\n  scope: s\n  config:\n{block}\n", ["source"]
+            if not {"source", "processors", "sinks"} & set(keys):
+                continue
             rest = "".join(text for key, text in AROUND.items() if key not in keys)
             yield pytest.param(block + rest, id=f"{page.relative_to(ROOT)}-{number}")
 

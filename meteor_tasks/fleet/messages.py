@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_QUEUE = "meteor"
 KOMBU_PREFIX = f"{PREFIX}celery:"
-#: Workers take the lowest first. Young runs go before old ones, and within each, batches before new parts.
+#: Workers take the lowest first.
 PRIORITIES = range(4)
 #: A run is young until it has sent this many messages. A small run never grows old, so no large one can starve it.
 YOUNG = 16
@@ -38,6 +38,11 @@ def queue_of(ledger: Ledger, unit: Unit) -> str | None:
     if ledger.client and ledger.is_local(unit):
         return None
     return ledger.queue if ledger.queue and unit.step in ("plan", "extract") else DEFAULT_QUEUE
+
+
+def _priority(unit: Unit) -> int:
+    """Young runs go before old ones, and within each, batches before new parts. A dead worker's work goes first."""
+    return 0 if unit.deaths else 2 * (unit.message > YOUNG) + (unit.step in ("plan", "extract"))
 
 
 class Messages:
@@ -61,10 +66,10 @@ class Messages:
             self.app.send_task(
                 f"meteor_tasks.{unit.step}",
                 args=(ledger.id, unit.name),
-                kwargs={"recipe": ledger.recipe, "what": ledger.describe(unit)},
+                argsrepr=f"{ledger.recipe}: {ledger.describe(unit)}",
                 task_id=message_id(ledger, unit),
                 queue=queue,
-                priority=2 * (unit.message > YOUNG) + (unit.step in ("plan", "extract")),
+                priority=_priority(unit),
                 countdown=delay or None,
                 ignore_result=True,
             )

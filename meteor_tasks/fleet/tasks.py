@@ -45,11 +45,12 @@ class StepTask(Task):  # type: ignore[type-arg]
     def retry(self, *args: Any, **options: Any) -> Any:
         """With the delay of our retry policy. Celery's own knows nothing of Retry-After."""
         options["countdown"] = options["exc"].delay
+        options["argsrepr"] = self.request.argsrepr
         return super().retry(*args, **options)
 
 
 def register(app: Celery) -> None:
-    def work(task: StepTask, /, run_id: str, unit: str, **labels: str) -> dict[str, int] | str:
+    def work(task: StepTask, /, run_id: str, unit: str) -> dict[str, int] | str:
         slot = _slot(app, os.getpid())
         with slot.sharing(run_id) if unit.startswith("extract.") else nullcontext():
             done = slot.work(run_id, unit, holder(str(task.request.hostname), str(task.request.id)))

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 def install(app: Celery) -> None:
     mend_kombu()
     app.steps["consumer"].add(Membership)
+    signals.worker_init.connect(_keep_to_itself)
     signals.after_setup_logger.connect(_guard_logs)
     signals.after_setup_task_logger.connect(_guard_logs)
     signals.worker_process_shutdown.connect(_flush_telemetry)
@@ -131,6 +132,11 @@ def _drivers() -> list[str]:
     return sorted(
         {name for name, plugin in plugins if plugin.drivers and all(map(registry.has_module, plugin.drivers))}
     )
+
+
+def _keep_to_itself(sender: Any, **_: Any) -> None:
+    """Workers need no word from each other, and waiting for it would delay each start and reconnection."""
+    sender.options.update(without_gossip=True, without_mingle=True)
 
 
 def _guard_logs(logger: logging.Logger, **_: Any) -> None:

@@ -11,7 +11,7 @@ import pytest
 import requests
 import yaml
 
-from tests.support.browser import page_text
+from tests.support.browser import logged_in, page_text
 from tests.support.postgres import PASSWORD, pg_program
 from tests.support.project import BIN, user_environment
 from tests.support.servers import ROOT, end, free_port, module, program, start, wait_for
@@ -39,7 +39,7 @@ def test_it_has_no_default_secret_and_opens_nothing_but_flower_on_loopback(folde
     assert re.search(r"^USER [1-9]", (folder / "Dockerfile").read_text(), re.M)
 
 
-def test_its_services_collect_the_sample_database_and_flower_shows_the_tasks(folder, postgres):
+def test_its_services_collect_the_sample_database_and_flower_shows_the_tasks(folder, postgres, serve):
     module("flower")
     subprocess.run([folder / "make-env"], check=True)
     secrets = dict(line.split("=", 1) for line in (folder / ".env").read_text().splitlines())
@@ -89,12 +89,12 @@ def test_its_services_collect_the_sample_database_and_flower_shows_the_tasks(fol
         assert names == ["customers", "orders", "revenue_by_country"]
 
         assert requests.get(f"http://127.0.0.1:{flower_port}/tasks").status_code == 401
-        flower = f"http://admin:{secrets['FLOWER_PASSWORD']}@127.0.0.1:{flower_port}"
+        flower = serve(logged_in(f"http://127.0.0.1:{flower_port}", "admin", secrets["FLOWER_PASSWORD"])).url
         worker = requests.get(f"{flower}/workers?json=1").json()["data"][0]["hostname"]
         pages = {
             path: page_text(f"{flower}/{path}", folder) for path in ("tasks", "broker", f"worker/{worker}?refresh=1")
         }
-        assert "'recipe': 'shop'" in pages["tasks"] and "sink file, part 1, batch 1" in pages["tasks"]
+        assert "shop: sink file, part 1, batch 1" in pages["tasks"]
         assert "meteor" in pages["broker"] and "meteor_tasks.extract" in pages[f"worker/{worker}?refresh=1"]
         shown = "".join(pages.values()) + "".join(log.read_text() for log in folder.glob("*.log"))
         assert [name for name, secret in (secrets | {"database": PASSWORD}).items() if secret in shown] == []

@@ -139,7 +139,7 @@ def test_a_task_that_always_kills_its_whole_worker_does_not_fail_its_neighbour(f
 
     def supervise():
         if not fleet.workers or fleet.workers[-1].process.poll() is not None:
-            fleet.add_worker("--without-mingle", wait=False)
+            fleet.add_worker(wait=False)
         return started.process.poll() is not None
 
     wait_for(supervise, 150)

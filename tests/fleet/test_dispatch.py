@@ -44,7 +44,7 @@ def test_postgres_gives_the_same_file_from_two_workers_as_from_one_process(
         f"meteor_tasks.{s}" for s in ("plan", "extract", "process", "sink")
     }
     assert len({event["hostname"] for event in received}) == 2
-    assert any("sink http, part 2, batch 1" in event["kwargs"] and "demo" in event["kwargs"] for event in received)
+    assert "demo: sink http, part 2, batch 1" in [event["args"] for event in received]
 
 
 def test_a_retry_is_celerys_own(dispatching, events, serve):

@@ -4,6 +4,8 @@ import os
 import subprocess
 import tempfile
 
+import requests
+
 from tests.support.servers import program
 
 _FLAGS = (
@@ -18,6 +20,21 @@ def chromium(url, folder, *flags):
     no_names = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
     command = [program("chromium"), *_FLAGS.split(), *as_root, profile, no_names, *flags, url]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+
+
+def logged_in(url, *login):
+    """The answer of a proxy that adds a login, which a page's scripts cannot take from its URL."""
+
+    def answer(request):
+        headers = {name: value for name, value in request.headers.items() if name.lower() != "accept-encoding"}
+        reply = requests.request(request.method, url + request.target, data=request.body, headers=headers, auth=login)
+        return (
+            reply.status_code,
+            reply.content,
+            {n: reply.headers[n] for n in ("Content-Type", "Set-Cookie") if n in reply.headers},
+        )
+
+    return answer
 
 
 def page_text(url, folder):
