@@ -11,7 +11,8 @@ from meteor_tasks.plugin import Config, Duration, Headers, Json, SecretText, Url
 from meteor_tasks.plugin.secrets import CREDENTIAL_NAME, SecretHeader
 
 if TYPE_CHECKING:
-    from meteor_tasks.plugin.http import HttpClient, Reply
+    from meteor_tasks.plugin.http import HttpClient
+    from meteor_tasks.plugin.transport import Reply
 
 JSON = "application/json"
 

@@ -10,8 +10,8 @@ from meteor_tasks import tengo
 from meteor_tasks.extractors.http.emitted import to_record
 from meteor_tasks.extractors.http.request import Request, send, url_of
 from meteor_tasks.plugin import Context, HttpError, Permanent, PluginError, Record, parallel_map
-from meteor_tasks.plugin.http import Reply
 from meteor_tasks.plugin.sandbox import EXIT, RequestCount, Sandbox, allow_for, problems
+from meteor_tasks.plugin.transport import Reply
 from meteor_tasks.tengo import ScriptError, Value
 
 #: Long enough for a script to wait out a rate limit.

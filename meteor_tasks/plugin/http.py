@@ -1,60 +1,28 @@
-"""The one HTTP client. It owns timeouts, TLS, redirects, logins, rate limits, paging and what a status means."""
+"""The one HTTP client. It owns credentials, logins, retries, paging and what a status means."""
 
 import base64
 import itertools
-import socket
-import ssl
-import sys
 import threading
 import time
 from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urljoin
 
 import orjson
 import requests
-import urllib3
-from requests.adapters import HTTPAdapter
 from requests.structures import CaseInsensitiveDict
 
-from meteor_tasks import __version__
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.errors import HttpError, Permanent, Rejected, Transient
 from meteor_tasks.plugin.paging import Page, PageRequest, Paging, dig
 from meteor_tasks.plugin.secrets import SecretText, SecretUrl
+from meteor_tasks.plugin.transport import Reply, Transport, origin_of
 
 MAX_REPLY_BYTES = 256 * 2**20
-MAX_REDIRECTS = 10
 #: A reply may take this many times the timeout in all, however steadily it trickles in.
 _SLOWEST_REPLY = 10
-_BROKEN_CONNECTION = (
-    requests.ConnectionError,
-    requests.Timeout,
-    urllib3.exceptions.ProtocolError,
-    urllib3.exceptions.ReadTimeoutError,
-    urllib3.exceptions.SSLError,
-)
-
-
-@dataclass(frozen=True)
-class Reply:
-    status: int
-    headers: Mapping[str, str]
-    content: bytes
-    links: dict[str, dict[str, str]]
-    #: The request, in words that are safe to show.
-    asked: str
-
-    def json(self) -> Any:
-        """None for an empty body."""
-        try:
-            return orjson.loads(self.content) if self.content.strip() else None
-        except orjson.JSONDecodeError:
-            kind = self.headers.get("Content-Type", "no content type")
-            raise Permanent(f"{self.asked} did not answer with JSON ({kind})") from None
 
 
 class HttpClient:
@@ -81,21 +49,12 @@ class HttpClient:
         self._headers = {**(headers or {}), **config.get("headers", {})}
         self._auth = auth
         self._timeout: float = config.get("timeout", 30.0)
-        self._verify = str(config["ca_file"]) if config.get("ca_file") else None
-        self._interval = 1 / config["requests_per_second"] if config.get("requests_per_second") else 0
-        self._next_turn = 0.0
         self._login = login
         self._proof: Mapping[str, str] | None = None
         self._refusal: Exception | None = None
         self._logging_in = False
         self._login_lock = threading.RLock()
-        self._turn_lock = threading.Lock()
-        self._environments: dict[tuple[str, ...], Any] = {}
-        self._session = requests.Session()
-        self._session.trust_env = False  # Proxies are looked up once a host, and `.netrc` never.
-        self._session.headers["User-Agent"] = f"meteor-tasks/{__version__}"
-        for scheme in ("http://", "https://"):
-            self._session.mount(scheme, HTTPAdapter(pool_maxsize=128))
+        self._transport = Transport(config, self._wait, max_bytes=MAX_REPLY_BYTES, slowest_reply=_SLOWEST_REPLY)
 
     def __enter__(self) -> Self:
         return self
@@ -104,7 +63,7 @@ class HttpClient:
         self.close()
 
     def close(self) -> None:
-        self._session.close()
+        self._transport.close()
 
     def get(self, path: str, params: Mapping[str, Any] | None = None) -> Any:
         return self.request("GET", path, params=params).json()
@@ -133,21 +92,21 @@ class HttpClient:
         is_url = path.lower().startswith(("http://", "https://"))
         url = path if is_url else self._base_url + path
         asked = f"{method} {SecretUrl(url)!r}{'' if is_url else path}"
-        if not _origin(url)[1]:
+        if not origin_of(url)[1]:
             raise Permanent(f"{asked} could not be made: the URL has no valid host and port")
         own = dict(headers or {})
         if json is not None:
             data, own = orjson.dumps(json), {"Content-Type": "application/json", **own}
 
         def send(proof: Mapping[str, str]) -> Reply:
-            trusted = not self._base_url or _origin(url) == _origin(self._base_url)
+            trusted = not self._base_url or origin_of(url) == origin_of(self._base_url)
             merged = CaseInsensitiveDict({**own, **self._headers, **proof, **own} if trusted else own)
             user = (self._auth if trusted else None) or requests.utils.get_auth_from_url(url)
             if any(user) and "Authorization" not in merged:
                 merged["Authorization"] = self._basic(*user)
             request = requests.Request(method, url, _encoded(merged), data=data, params=params)
             request.auth = lambda prepared: prepared  # Else a user in the URL would replace the header.
-            return self._exchange(request, asked, ok, timeout or self._timeout, trusted)
+            return self._transport.exchange(request, asked, ok, timeout or self._timeout, trusted)
 
         def attempt() -> Reply:
             proof = self._logged_in()
@@ -197,25 +156,11 @@ class HttpClient:
 
     def probe(self, url: SecretText | str = "") -> None:
         """Raise unless the server accepts a connection. No request is sent."""
-        target = _revealed(url) or self._base_url
-        scheme, host, port = _origin(target)
-        try:
-            if proxy := requests.utils.select_proxy(target, self._environment(target)["proxies"]):
-                scheme, host, port = _origin(proxy)
-            with socket.create_connection((host, int(port)), self._timeout) as connection:
-                if scheme == "https":
-                    trusted = self._environment(target)["verify"]
-                    tls = ssl.create_default_context(
-                        cafile=requests.utils.DEFAULT_CA_BUNDLE_PATH if trusted is True else trusted
-                    )
-                    tls.wrap_socket(connection, server_hostname=host).close()
-        except OSError as error:
-            kind = Permanent if isinstance(error, ssl.SSLCertVerificationError | FileNotFoundError) else Transient
-            raise kind(f"cannot reach {SecretUrl(target)!r}: {error}") from None
+        self._transport.probe(_revealed(url) or self._base_url, self._timeout)
 
     def _next_page(self, page: str, link: str) -> str:
         here = page if page.lower().startswith(("http://", "https://")) else self._base_url + page
-        if _origin(link, here) != _origin(here):
+        if origin_of(link, here) != origin_of(here):
             raise Permanent(f"{SecretUrl(here)!r} says that its next page is on another host, {SecretUrl(link)!r}")
         return urljoin(here, link)
 
@@ -257,73 +202,10 @@ class HttpClient:
                     self._ctx.hide(value.rpartition(" ")[2])
             return self._proof
 
-    def _exchange(
-        self, request: requests.Request, asked: str, ok: Container[int], timeout: float, trusted: bool
-    ) -> Reply:
-        """One request and its redirects."""
-        unrelated = sys.exception()
-        try:
-            prepared = self._session.prepare_request(request) if trusted else self._anonymous(request)
-            for _ in range(MAX_REDIRECTS):
-                self._wait_for_turn()
-                url = str(prepared.url)
-                adapter = self._session.get_adapter(url)
-                with adapter.send(prepared, timeout=timeout, **self._environment(url)) as response:
-                    self._session.cookies.update(response.cookies)
-                    content = _read(response, asked, time.monotonic() + _SLOWEST_REPLY * timeout)
-                if not response.is_redirect or response.status_code in ok:
-                    return Reply(response.status_code, response.headers, content, response.links, asked)
-                prepared = self._redirected(prepared, response, asked)
-        except _BROKEN_CONNECTION as error:
-            cause = _root_cause(error, unrelated)
-            kind = Permanent if isinstance(cause, ssl.SSLCertVerificationError) else Transient
-            raise kind(f"{asked} failed: {cause}") from None
-        except (requests.RequestException, urllib3.exceptions.HTTPError, ValueError) as error:
-            # Its message would quote the URL or the header.
-            raise Permanent(f"{asked} could not be made: {type(error).__name__}") from None
-        except OSError as error:  # There is no such `ca_file`.
-            raise Permanent(f"{asked} could not be made: {error}") from None
-        raise Permanent(f"{asked} was redirected more than {MAX_REDIRECTS} times")
-
-    def _redirected(
-        self, prepared: requests.PreparedRequest, response: requests.Response, asked: str
-    ) -> requests.PreparedRequest:
-        here = str(prepared.url)
-        there = urljoin(here, response.headers["Location"])
-        host = _origin(here)[1]
-        move = _origin(here), _origin(there)
-        stays = move[0] == move[1] or move == (("http", host, "80"), ("https", host, "443"))
-        if prepared.method in ("GET", "HEAD") and not stays:
-            return self._anonymous(requests.Request(prepared.method, there))
-        # Any other redirect turns a write into a GET, whose success would hide a lost record.
-        if prepared.method not in ("GET", "HEAD") and not (stays and response.status_code in (307, 308)):
-            raise Permanent(
-                f"{asked} was redirected ({response.status_code}) to {SecretUrl(there)!r}; use the final URL"
-            )
-        following = prepared.copy()
-        following.prepare_url(there, None)
-        return following
-
-    def _anonymous(self, request: requests.Request) -> requests.PreparedRequest:
-        """Without the session's cookies, which go to every port and subdomain of the host that set them."""
-        request.headers = {**self._session.headers, **request.headers}
-        return request.prepare()
-
-    def _environment(self, url: str) -> Any:
-        origin = _origin(url)
-        if origin not in self._environments:
-            with requests.Session() as session:
-                self._environments[origin] = session.merge_environment_settings(url, {}, True, self._verify, None)
-        return self._environments[origin]
-
-    def _wait_for_turn(self) -> None:
-        if self._interval:
-            with self._turn_lock:
-                turn = max(self._next_turn, time.monotonic())
-                self._next_turn = turn + self._interval
-            # A sink's client outlives the work that opened it, so only an extractor's can be stopped here.
-            sleep = self._ctx.sleep if self._ctx.backoff else time.sleep
-            sleep(max(0, turn - time.monotonic()))
+    def _wait(self, seconds: float) -> None:
+        # A sink's client outlives the work that opened it, so only an extractor's can be stopped here.
+        sleep = self._ctx.sleep if self._ctx.backoff else time.sleep
+        sleep(seconds)
 
     def _error_for(self, reply: Reply) -> Exception:
         # Masked before it is cut, or half a secret would pass.
@@ -336,18 +218,6 @@ class HttpClient:
         return HttpError(message, reply.status)
 
 
-def _read(response: requests.Response, asked: str, deadline: float) -> bytes:
-    content = bytearray()
-    # `iter_content` would wait for a whole piece, however slowly it came.
-    while piece := response.raw.read1(65536, decode_content=True):
-        content += piece
-        if len(content) > MAX_REPLY_BYTES:
-            raise Permanent(f"{asked} answered with more than {MAX_REPLY_BYTES >> 20} MiB")
-        if time.monotonic() > deadline:
-            raise Transient(f"{asked} took too long to answer")
-    return bytes(content)
-
-
 def _retry_after(header: str) -> float | None:
     """RFC 9110 allows whole seconds or a date."""
     try:
@@ -357,22 +227,6 @@ def _retry_after(header: str) -> float | None:
         return max(0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time())
     except (ValueError, OverflowError):
         return None
-
-
-def _root_cause(error: BaseException, unrelated: BaseException | None) -> BaseException:
-    """The outer errors of requests and urllib3 quote the URL's path and query."""
-    while (cause := error.__cause__ or error.__context__) and cause is not unrelated:
-        error = cause
-    return error
-
-
-def _origin(url: str, base: str = "") -> tuple[str, str, str]:
-    """Scheme, host and port. The host is empty if the URL is malformed."""
-    try:
-        pieces = urlsplit(urljoin(base, url))
-        return pieces.scheme, pieces.hostname or "", str(pieces.port or (443 if pieces.scheme == "https" else 80))
-    except ValueError:
-        return "", "", "0"
 
 
 def _revealed(text: SecretText | str) -> str:
