@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from marshmallow import fields, validate
 
+from meteor_tasks.extractors._properties import present
 from meteor_tasks.plugin import (
     Context,
     Edge,
@@ -123,10 +124,6 @@ class DashboardExtractor(Extractor):
                     if record.entity.urn not in emitted:
                         emitted.add(record.entity.urn)
                         yield record
-
-
-def present(**values: Any) -> Json:
-    return {key: value for key, value in values.items() if value}
 
 
 def only(*keys: str) -> Callable[[Json], Json]:

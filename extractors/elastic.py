@@ -1,4 +1,3 @@
-from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
@@ -6,6 +5,7 @@ from urllib.parse import quote
 import orjson
 from marshmallow import ValidationError, fields, validate, validates_schema
 
+from meteor_tasks.extractors._properties import present
 from meteor_tasks.plugin import (
     Context,
     Extractor,
@@ -143,16 +143,11 @@ class Elastic(Extractor):
         return (self.selection.names(name) or not (hidden or name.startswith("."))) and self.selection.allows(name)
 
     def _client(self, ctx: Context) -> "HttpClient":
-        proof = ""
-        if self.config.get("api_key"):
-            proof = f"ApiKey {self.config['api_key'].reveal()}"
-        elif self.config.get("user"):
-            # By hand, since requests would send Latin-1 where the servers read UTF-8.
-            password = self.config["password"].reveal() if "password" in self.config else ""
-            token = b64encode(f"{self.config['user']}:{password}".encode()).decode()
-            ctx.hide(token)
-            proof = f"Basic {token}"
-        return ctx.http(self.config, base_url=self.config["host"], headers={"Authorization": proof} if proof else {})
+        config = self.config
+        headers = {"Authorization": f"ApiKey {config['api_key'].reveal()}"} if config.get("api_key") else {}
+        password = config["password"].reveal() if "password" in config else ""
+        auth = (config["user"], password) if config.get("user") else None
+        return ctx.http(config, base_url=config["host"], headers=headers, auth=auth)
 
 
 def _listing(api: "HttpClient", states: str) -> dict[str, str]:
@@ -192,11 +187,12 @@ def _properties(index: Mapping[str, Any]) -> dict[str, Any]:
     mapping = index.get("mappings", {})
     columns = {column["name"]: column for column in _columns(mapping.get("properties", {}))}
     columns |= {column["name"]: column | {"runtime": True} for column in _columns(mapping.get("runtime", {}))}
-    optional = {
-        key: index.get("settings", {}).get(f"index.{key}") for key in ("number_of_shards", "number_of_replicas")
-    }
-    optional["aliases"] = sorted(index.get("aliases", {}))
-    return {"columns": list(columns.values())} | {key: value for key, value in optional.items() if value}
+    settings = index.get("settings", {})
+    return {"columns": list(columns.values())} | present(
+        number_of_shards=settings.get("index.number_of_shards"),
+        number_of_replicas=settings.get("index.number_of_replicas"),
+        aliases=sorted(index.get("aliases", {})),
+    )
 
 
 def _description(index: Mapping[str, Any]) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, validates_schema
 
-from meteor_tasks.extractors._dashboards import DashboardConfig, DashboardExtractor, Json, Site, only, present
+from meteor_tasks.extractors._dashboards import DashboardConfig, DashboardExtractor, Json, Site, only
+from meteor_tasks.extractors._properties import present
 from meteor_tasks.plugin import Context, HttpError, Offset, Permanent, Record, Secret, stamp
 from meteor_tasks.plugin.lineage import MAX_SQL_LENGTH, Table
 from meteor_tasks.plugin.paging import dig

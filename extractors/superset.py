@@ -3,7 +3,8 @@ from typing import Any
 
 from marshmallow import fields
 
-from meteor_tasks.extractors._dashboards import DashboardConfig, DashboardExtractor, Json, Site, present
+from meteor_tasks.extractors._dashboards import DashboardConfig, DashboardExtractor, Json, Site
+from meteor_tasks.extractors._properties import present
 from meteor_tasks.plugin import Context, PageNumber, Permanent, Record, Secret
 from meteor_tasks.plugin.lineage import Table
 from meteor_tasks.plugin.paging import dig

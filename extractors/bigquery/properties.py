@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from meteor_tasks.extractors._properties import present
 from meteor_tasks.extractors.bigquery.api import Resource
 from meteor_tasks.plugin import stamp
 
@@ -35,7 +36,7 @@ def table_properties(table: Resource) -> dict[str, Any]:
         "project": project,
         "type": table.get("type", "TABLE"),
         "partition_data": _partitioning(table),
-    } | filled(
+    } | present(
         clustering_fields=table.get("clustering", {}).get("fields"),
         primary_key=table.get("tableConstraints", {}).get("primaryKey", {}).get("columns"),
         sql=sql_of(table),
@@ -55,7 +56,7 @@ def columns(
         path, mode = (*parents, field["name"]), field.get("mode") or "NULLABLE"
         described.append(
             {"name": field["name"], "data_type": type_of(field), "is_nullable": mode == "NULLABLE", "mode": mode}
-            | filled(
+            | present(
                 description=field.get("description"),
                 policy_tags=[spell_tag(tag) for tag in field.get("policyTags", {}).get("names", ())],
                 columns=columns(field.get("fields", []), spell_tag, profiles, path),
@@ -63,10 +64,6 @@ def columns(
             )
         )
     return described
-
-
-def filled(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value}
 
 
 def _partitioning(table: Resource) -> dict[str, Any]:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
+from meteor_tasks.extractors._properties import present
 from meteor_tasks.extractors.bigquery import edges, values
 from meteor_tasks.extractors.bigquery.api import Api, Denied, Missing, Resource
-from meteor_tasks.extractors.bigquery.properties import Path, columns, fields_of, filled, sql_of, table_properties
+from meteor_tasks.extractors.bigquery.properties import Path, columns, fields_of, sql_of, table_properties
 from meteor_tasks.plugin import Context, Record, Rejected, Selection
 from meteor_tasks.plugin.lineage import Table
 
@@ -52,7 +53,7 @@ class Reader:
             return None
         properties = table_properties(table)
         preview, profiles = self._row_data(name, table, properties["partition_data"]["require_partition_filter"])
-        properties |= filled(columns=columns(fields_of(table), self._spell_tag, profiles)) | preview
+        properties |= present(columns=columns(fields_of(table), self._spell_tag, profiles)) | preview
         links = edges.references(name, table)
         if self._config["build_view_lineage"] and sql_of(table):
             columns_of = self._columns_of if self._config["column_lineage"] else None

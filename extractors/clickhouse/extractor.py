@@ -3,9 +3,7 @@ from collections.abc import Iterator
 from meteor_tasks.extractors.clickhouse import server
 from meteor_tasks.extractors.clickhouse.catalog import Catalog
 from meteor_tasks.plugin import Context, Duration, Edge, LocalPath, Record, Secret, Url, selection_field
-from meteor_tasks.plugin.tables import Span, Table, TableName, TablesConfig, TablesExtractor, from_query
-
-_SYSTEM_DATABASES = ("system", "information_schema", "INFORMATION_SCHEMA")
+from meteor_tasks.plugin.tables import Span, Table, TableName, TablesConfig, TablesExtractor
 
 
 class ClickHouse(TablesExtractor):
@@ -48,6 +46,7 @@ class ClickHouse(TablesExtractor):
     dialect = "clickhouse"
     levels = ("databases", "tables")
     parts_cross_databases = True
+    system_databases = ("system", "information_schema", "INFORMATION_SCHEMA")
     drivers = {"clickhouse_driver": "meteor-tasks[clickhouse]", "sqlglot": "meteor-tasks[clickhouse]"}
     tags = ("database", "sql")
     tested_against = "a real ClickHouse 18.16 on both protocols, and the real 26.11 engine (chdb) behind an HTTP shim"
@@ -72,28 +71,20 @@ class ClickHouse(TablesExtractor):
     def names(self, ctx: Context) -> Iterator[TableName]:
         with server.connected(ctx, self.config) as ask:
             catalog = Catalog(ask)
-            yield from catalog.names(list(filter(self._enters, catalog.databases())))
+            yield from catalog.names(list(filter(self.enters, catalog.databases())))
 
     def read(self, ctx: Context, span: Span) -> Iterator[Table]:
         with server.connected(ctx, self.config) as ask:
             catalog = Catalog(ask)
-            databases = [name for name in catalog.databases() if _reaches(span, name) and self._enters(name)]
+            databases = [name for name in catalog.databases() if span.touches(name) and self.enters(name)]
             names = list(filter(self.wants, catalog.names(databases, span)))
             tables = catalog.tables(names)
             if self.config["column_lineage"]:
-                self._add_read_columns(ctx, catalog, [table for table in tables.values() if table.sql])
-        for name in names:
-            if name in tables:
-                yield tables.pop(name)
-            else:
-                self.dropped(ctx, name)
+                self.add_read_columns(ctx, tables.values(), catalog.columns)
+        yield from self.in_order(ctx, names, tables)
 
     def wants(self, name: TableName) -> bool:
-        return self._enters(name.database) and super().wants(name)
-
-    def covers(self, ctx: Context, urn: str) -> bool:
-        left_out = tuple(self.urn_prefix(ctx, name) for name in _SYSTEM_DATABASES if not self._enters(name))
-        return not urn.startswith(left_out) and super().covers(ctx, urn)
+        return self.enters(name.database) and super().wants(name)
 
     def record(self, ctx: Context, table: Table) -> Record:
         target = table.extra.pop("writes_to", None)
@@ -101,16 +92,3 @@ class ClickHouse(TablesExtractor):
         if target:
             record.edges.append(Edge("generates", record.entity.urn, self.urn(ctx, target)))
         return record
-
-    def _enters(self, database: str) -> bool:
-        return (database not in _SYSTEM_DATABASES or self.selection.names(database)) and self.selection.allows(database)
-
-    def _add_read_columns(self, ctx: Context, catalog: Catalog, views: list[Table]) -> None:
-        reads = [list(filter(self.wants, map(from_query, self.parse(ctx, view).tables))) for view in views]
-        columns = catalog.columns(sorted({name for names in reads for name in names}))
-        for view, names in zip(views, reads, strict=True):
-            view.read_columns = {name: [column["name"] for column in columns[name]] for name in names}
-
-
-def _reaches(span: Span, database: str) -> bool:
-    return (not span.start or span.start.database <= database) and (not span.stop or database <= span.stop.database)

@@ -7,7 +7,7 @@ from marshmallow import fields, validate
 from meteor_tasks.extractors.dbt.artifacts import KINDS, Node, Project, kind_of
 from meteor_tasks.extractors.dbt.properties import owners, properties
 from meteor_tasks.plugin import Config, Context, Edge, Extractor, LocalPath, Part, Permanent, Record
-from meteor_tasks.plugin.lineage import Query, Table, column_lineage_field, has_schemas
+from meteor_tasks.plugin.lineage import Query, Table, column_lineage_field, has_schemas, require_parser
 from meteor_tasks.plugin.warehouses import Connection, Warehouses, warehouses_field
 
 # What Python raises when a value in the JSON is of another type than dbt writes.
@@ -95,6 +95,11 @@ class Dbt(Extractor):
                 ctx.skip(f"{self.config['manifest']}: {id}", f"it is not as dbt writes it ({error!r})")
         if stop >= len(project.ids):
             yield from _users(ctx, project)
+
+    def check(self, ctx: Context) -> None:
+        if self.config["column_lineage"]:
+            require_parser()
+        super().check(ctx)
 
     def covers(self, ctx: Context, urn: str) -> bool:
         return True

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from meteor_tasks.extractors._properties import present
 from meteor_tasks.extractors.dbt.artifacts import Node, Project, kind_of, section
 
 
@@ -17,7 +18,7 @@ def properties(project: Project, id: str) -> dict[str, Any]:
             always |= {"materialization": section(node, "config").get("materialized"), "sql_path": node.get("path")}
             optional = ["alias", "language", "version", "access", "group"]
     stats = section(project.catalog.get(id, {}), "stats")
-    return {key: value or "" for key, value in always.items()} | _present(
+    return {key: value or "" for key, value in always.items()} | present(
         **{key: node.get(key) for key in optional},
         tags=node.get("tags"),
         meta=_meta(node),
@@ -37,7 +38,7 @@ def owners(project: Project, id: str) -> dict[str, Node]:
         person = one if isinstance(one, dict) else {"email" if "@" in str(one)[1:] else "name": one}
         for key in _listed(person.get("email") or person.get("name")):
             if isinstance(key, str) and key.strip():
-                found[key] = _present(name=person.get("name"), email=person.get("email") and key)
+                found[key] = present(name=person.get("name"), email=person.get("email") and key)
     return found
 
 
@@ -60,7 +61,7 @@ def _columns(project: Project, id: str) -> list[Node]:
 
 
 def _column(docs: Node, stored: Node) -> Node:
-    return _present(
+    return present(
         name=stored.get("name") or docs["name"],
         description=docs.get("description") or stored.get("comment"),
         data_type=stored.get("type") or docs.get("data_type"),
@@ -70,7 +71,7 @@ def _column(docs: Node, stored: Node) -> Node:
 
 
 def _test(test: Node) -> Node:
-    return _present(
+    return present(
         name=test.get("name"),
         type=section(test, "test_metadata").get("name", "singular"),
         column=test.get("column_name"),
@@ -80,7 +81,3 @@ def _test(test: Node) -> Node:
 
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
-
-
-def _present(**values: Any) -> Node:
-    return {key: value for key, value in values.items() if value}

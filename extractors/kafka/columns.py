@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote, urljoin
 
+from meteor_tasks.extractors._properties import present
+
 MAX_FIELDS = 20_000
 MAX_DEPTH = 100
 
@@ -31,8 +33,7 @@ class Shape:
 
     def column(self, name: str) -> Column:
         column = {"name": name, "data_type": self.type or "any", "is_nullable": self.nullable}
-        optional = {"description": self.description, "columns": self.columns}
-        return column | {key: value for key, value in optional.items() if value}
+        return column | present(description=self.description, columns=self.columns)
 
 
 def avro_columns(schema: Any, references: Mapping[str, Any]) -> list[Column]:

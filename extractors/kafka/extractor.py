@@ -74,7 +74,7 @@ class Kafka(Extractor):
         broker = brokers_field()
         extract = fields.List(
             fields.String(validate=validate.OneOf(_KINDS)),
-            metadata={"doc": "`topics`, `consumer_groups`, or by default both."},
+            metadata={"doc": "A list of what to read. Without it, both are read."},
         )
         include = selection_field("include", *_KINDS)
         exclude = selection_field("exclude", *_KINDS)  # type: ignore[assignment]

@@ -4,10 +4,8 @@ from typing import Any
 from meteor_tasks.extractors.mysql import catalog
 from meteor_tasks.extractors.mysql.dsn import DsnField
 from meteor_tasks.extractors.mysql.server import Server, Session
-from meteor_tasks.plugin import Context, Duration, Secret, selection_field, split_table_urn
+from meteor_tasks.plugin import Context, Duration, Secret, selection_field
 from meteor_tasks.plugin.tables import Span, Table, TableName, TablesConfig, TablesExtractor
-
-_SYSTEM = {"information_schema", "mysql", "performance_schema", "sys"}
 
 
 class MySql(TablesExtractor):
@@ -53,9 +51,10 @@ class MySql(TablesExtractor):
     dialect = "mysql"
     levels = ("databases", "tables")
     parts_cross_databases = True
+    system_databases = ("information_schema", "mysql", "performance_schema", "sys")
     drivers = {"pymysql": "meteor-tasks[mysql]", "sqlglot": "meteor-tasks[mysql]"}
     tags = ("database", "sql")
-    tested_against = "a real MariaDB 10.11; once, outside the test suite, MySQL 8.4"
+    tested_against = "a real MariaDB 10.11; outside the test suite, MySQL 8.4"
     entities = {"table": "urn:mysql:{scope}:table:{database}.{table}"}
 
     class Config(TablesConfig):
@@ -97,16 +96,9 @@ class MySql(TablesExtractor):
                 said = (warning for warning in details.warnings if name.table in warning)
                 ctx.skip(f"table {name}", next(said, "the account may see none of its columns; grant SELECT"))
 
-    def covers(self, ctx: Context, urn: str) -> bool:
-        path = split_table_urn(ctx.service, ctx.scope, urn)
-        return super().covers(ctx, urn) and path is not None and self._enters(path[0])
-
     def _names(self, session: Session, span: Span) -> Iterator[TableName]:
-        databases = [name for name in catalog.databases(session) if span.touches(name) and self._enters(name)]
+        databases = [name for name in catalog.databases(session) if span.touches(name) and self.enters(name)]
         return catalog.names(session, databases, span)
-
-    def _enters(self, database: str) -> bool:
-        return (database not in _SYSTEM or self.selection.names(database)) and self.selection.allows(database)
 
 
 class MariaDb(MySql):

@@ -6,9 +6,9 @@ from contextlib import closing, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from meteor_tasks.extractors._connections import Full, connect_when_free
 from meteor_tasks.extractors.mysql.dsn import Target
 from meteor_tasks.plugin import Context, Permanent, PluginError, Transient
-from meteor_tasks.plugin.tables import Full, connect_when_free
 
 if TYPE_CHECKING:
     import ssl

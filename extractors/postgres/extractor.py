@@ -84,7 +84,7 @@ class Postgres(TablesExtractor):
         with self._server.session(ctx) as session:
             databases = catalog.databases(session)
         for database, is_template, may_enter in databases:
-            if (is_template and not self._is_named(database)) or not self.selection.allows(database):
+            if (is_template and not self.is_named(database)) or not self.enters(database):
                 continue
             try:
                 if not may_enter:
@@ -92,7 +92,7 @@ class Postgres(TablesExtractor):
                 with self._server.session(ctx, database) as session:
                     schemas, names = catalog.listing(session, self.config["include_partitions"])
             except NoEntry as error:
-                self._pass_over(ctx, database, error)
+                self.pass_over(ctx, database, error)
                 continue
             allowed = {schema for schema in schemas if self.selection.allows(database, schema)}
             yield from (name for name in names if name.schema in allowed)
@@ -101,7 +101,7 @@ class Postgres(TablesExtractor):
         try:
             details, gone = self._fetch(ctx, span)
         except NoEntry as error:
-            self._pass_over(ctx, span.database, error)
+            self.pass_over(ctx, span.database, error)
             return
         for name in sorted(gone):
             self.dropped(ctx, name)
@@ -122,6 +122,9 @@ class Postgres(TablesExtractor):
                 return False
         return name not in self._partitions[name.database]
 
+    def is_named(self, database: str) -> bool:
+        return database == self._server.url_database or super().is_named(database)
+
     def _fetch(self, ctx: Context, span: Span) -> tuple[catalog.Details, set[TableName]]:
         """The span's tables, and those that were dropped while it was read. The connection is closed by then."""
         partitions, trace = self.config["include_partitions"], self.config["column_lineage"]
@@ -138,12 +141,3 @@ class Postgres(TablesExtractor):
             except Vanished as error:
                 ctx.log.debug("reading a part of %s again: %s", span.database, error)
         raise Transient(f"objects in the database {span.database} keep being dropped while it is read")
-
-    def _is_named(self, database: str) -> bool:
-        return database == self._server.url_database or self.selection.names(database)
-
-    def _pass_over(self, ctx: Context, database: str, reason: NoEntry) -> None:
-        if self._is_named(database):
-            ctx.skip(f"database {database}", reason)
-        else:
-            ctx.warn(f"database {database} was not read: {reason}", spare=self.urn_prefix(ctx, database))

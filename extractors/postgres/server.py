@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from meteor_tasks.extractors._connections import Full, connect_when_free
 from meteor_tasks.plugin import ConfigError, Context, Permanent, PluginError, Transient
 from meteor_tasks.plugin.files import decode
-from meteor_tasks.plugin.tables import Full, connect_when_free
 
 if TYPE_CHECKING:
     import psycopg

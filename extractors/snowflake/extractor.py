@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -9,9 +10,7 @@ from meteor_tasks.extractors.snowflake import dsn
 from meteor_tasks.extractors.snowflake.catalog import Catalog, show
 from meteor_tasks.extractors.snowflake.server import Ask, NoEntry, connected
 from meteor_tasks.plugin import Context, Duration, LocalPath, Record, Secret, Transient, Url, selection_field
-from meteor_tasks.plugin.tables import Span, Table, TableName, TablesConfig, TablesExtractor, from_query
-
-_SYSTEM_DATABASE = "SNOWFLAKE"
+from meteor_tasks.plugin.tables import Column, Span, Table, TableName, TablesConfig, TablesExtractor
 
 
 class Snowflake(TablesExtractor):
@@ -51,6 +50,7 @@ class Snowflake(TablesExtractor):
 
     service = "snowflake"
     dialect = "snowflake"
+    system_databases = ("SNOWFLAKE",)
     drivers = {"snowflake": "meteor-tasks[snowflake]", "sqlglot": "meteor-tasks[snowflake]"}
     tags = ("database", "sql")
     tested_against = "the real connector (4.8 and 5.4) on fakesnow, and on a fake for keys and limits; no real account"
@@ -78,11 +78,11 @@ class Snowflake(TablesExtractor):
 
     def names(self, ctx: Context) -> Iterator[TableName]:
         with connected(ctx, self.config) as ask:
-            for database in filter(self._enters, sorted({row["name"] for row in show(ask, "DATABASES")})):
+            for database in filter(self.enters, sorted({row["name"] for row in show(ask, "DATABASES")})):
                 try:
                     yield from self._listing(Catalog(ask, database), Span(database, None, None))
                 except NoEntry as error:
-                    self._pass_over(ctx, database, error)
+                    self.pass_over(ctx, database, error)
 
     def read(self, ctx: Context, span: Span) -> Iterator[Table]:
         with connected(ctx, self.config) as ask:
@@ -90,23 +90,19 @@ class Snowflake(TablesExtractor):
             try:
                 names = list(filter(self.wants, self._listing(catalog, span)))
             except NoEntry as error:
-                self._pass_over(ctx, span.database, error)
+                self.pass_over(ctx, span.database, error)
                 return
             try:
                 tables = catalog.tables(names)
             except NoEntry as error:
                 raise Transient(f"a schema was dropped or closed while it was read: {error}") from error
             if self.config["column_lineage"]:
-                self._add_read_columns(ctx, ask, [table for table in tables.values() if table.sql])
-        for name in names:
-            if name in tables:
-                yield tables.pop(name)
-            else:
-                self.dropped(ctx, name)
+                self.add_read_columns(ctx, tables.values(), partial(_visible_columns, ask))
+        yield from self.in_order(ctx, names, tables)
 
-    def covers(self, ctx: Context, urn: str) -> bool:
-        is_left_out = urn.startswith(self.urn_prefix(ctx, _SYSTEM_DATABASE)) and not self._enters(_SYSTEM_DATABASE)
-        return not is_left_out and super().covers(ctx, urn)
+    def is_named(self, database: str) -> bool:
+        in_dsn = dsn.parse(self.config["connection_url"]).get("database", "")
+        return database in (in_dsn.upper(), in_dsn.strip('"')) or super().is_named(database)
 
     def record(self, ctx: Context, table: Table) -> Record:
         """Meteor spells the source with a capital on the entity, and without on its edges."""
@@ -116,32 +112,14 @@ class Snowflake(TablesExtractor):
             edge.source = "snowflake"
         return record
 
-    def _enters(self, database: str) -> bool:
-        return (database != _SYSTEM_DATABASE or self.selection.names(database)) and self.selection.allows(database)
-
     def _listing(self, catalog: Catalog, span: Span) -> list[TableName]:
-        schemas = [
-            schema
-            for schema in catalog.schemas()
-            if self.selection.allows(span.database, schema)
-            and (not span.start or span.start.schema <= schema)
-            and (not span.stop or schema <= span.stop.schema)
-        ]
-        return catalog.names(schemas, span)
+        allowed = (schema for schema in catalog.schemas() if self.selection.allows(span.database, schema))
+        return catalog.names([schema for schema in allowed if span.touches(span.database, schema)], span)
 
-    def _pass_over(self, ctx: Context, database: str, reason: NoEntry) -> None:
-        in_dsn = dsn.parse(self.config["connection_url"]).get("database", "")
-        if database in (in_dsn.upper(), in_dsn.strip('"')) or self.selection.names(database):
-            ctx.skip(f"database {database}", reason)
-        else:
-            ctx.warn(f"database {database} was not read: {reason}", spare=self.urn_prefix(ctx, database))
 
-    def _add_read_columns(self, ctx: Context, ask: Ask, views: list[Table]) -> None:
-        reads = [list(filter(self.wants, map(from_query, self.parse(ctx, view).tables))) for view in views]
-        known: dict[TableName, list[str]] = {}
-        for database, names in groupby(sorted({name for read in reads for name in read}), lambda name: name.database):
-            with suppress(NoEntry):  # A view may read what the role may not.
-                for name, columns in Catalog(ask, database).columns(list(names)).items():
-                    known[name] = [column["name"] for column in columns]
-        for view, read in zip(views, reads, strict=True):
-            view.read_columns = {name: known.get(name, []) for name in read}
+def _visible_columns(ask: Ask, names: list[TableName]) -> dict[TableName, list[Column]]:
+    found: dict[TableName, list[Column]] = {}
+    for database, own in groupby(names, lambda name: name.database):
+        with suppress(NoEntry):  # A view may read what the role may not.
+            found |= Catalog(ask, database).columns(list(own))
+    return found

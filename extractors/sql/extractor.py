@@ -57,9 +57,9 @@ class Sql(TablesExtractor):
     - URNs hold the schema. Those of SQL Server's `dbo` tables are the same as Meteor's; the others differ.
     """
 
-    drivers = {"sqlalchemy": "meteor-tasks[sql]", "sqlglot": "meteor-tasks[lineage]"}
+    drivers = {"sqlalchemy": "meteor-tasks[sql]", "sqlglot": "meteor-tasks[sql]"}
     tags = ("database", "sql")
-    tested_against = "real SQLite, PostgreSQL 15 and MariaDB 10.11; once, outside the test suite, DuckDB"
+    tested_against = "real SQLite, PostgreSQL 15 and MariaDB 10.11; outside the test suite, DuckDB"
     entities = {"table": "urn:{dialect}:{scope}:table:{database}[.{schema}].{table}"}
 
     class Config(TablesConfig):
@@ -110,7 +110,7 @@ class Sql(TablesExtractor):
 
     def covers(self, ctx: Context, urn: str) -> bool:
         path = split_table_urn(ctx.service, ctx.scope, urn) or ()
-        return super().covers(ctx, urn) and self._enters(*path[:-1])
+        return super().covers(ctx, urn) and self._opens(*path[:-1])
 
     @contextmanager
     def _catalog(self, ctx: Context) -> Iterator["Catalog"]:
@@ -121,9 +121,9 @@ class Sql(TablesExtractor):
             yield Catalog(connection, self.service, "schemas" in self.levels, file)
 
     def _readable(self, catalog: "Catalog") -> list[TableName]:
-        return [container for container in catalog.containers() if self._enters(*filter(None, container))]
+        return [container for container in catalog.containers() if self._opens(*filter(None, container))]
 
-    def _enters(self, *path: str) -> bool:
+    def _opens(self, *path: str) -> bool:
         is_system = path[-1].lower() in {"information_schema", "pg_catalog", *_SYSTEM_SCHEMAS.get(self.service, ())}
         return (not is_system or self.selection.names(*path)) and self.selection.allows(*path)
 

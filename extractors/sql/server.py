@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from marshmallow import ValidationError
 
+from meteor_tasks.extractors._connections import Full, connect_when_free
 from meteor_tasks.plugin import ConfigError, Context, LocalPath, Permanent, PluginError, SecretUrl, Transient, Url
-from meteor_tasks.plugin.tables import Full, connect_when_free
 
 if TYPE_CHECKING:
     from sqlalchemy import URL, Connection, Engine

@@ -82,12 +82,12 @@ class Statement:
     def __init__(self, sql: str, dialect: str, database: str | None, schema: str | None) -> None:
         self._name = _DIALECTS.get(dialect, dialect)
         self._dialect = (Dialect.get(self._name) or Dialect)()
-        self._defaults = self.folded(Table(database, schema, ""))
+        self._defaults = self._folded(Table(database, schema, ""))
         with _guarded():
             self._query, self._header = self._query_in(_parse(sql, self._dialect))
             self.tables = sorted({table for _, table in self._references(self._query)}, key=_order)
 
-    def folded(self, table: Table) -> Table:
+    def _folded(self, table: Table) -> Table:
         """A table that the server lists, as it would come out of SQL that names it exactly."""
         catalog, db, name = (exp.to_identifier(name or "_", quoted=True) for name in table)
         node = normalize_identifiers(exp.Table(this=name, db=db, catalog=catalog), dialect=self._dialect)
@@ -97,7 +97,7 @@ class Statement:
         self, known: Mapping[Table, Sequence[str]], names: Sequence[str], ctes: Mapping[str, Table]
     ) -> dict[Table, dict[str, list[str]]]:
         """For each table, the query's columns that it feeds, each with the table's columns that do so."""
-        listed = {self.folded(table): table for table in known}
+        listed = {self._folded(table): table for table in known}
         tables = {f"table {n}": listed.get(table, table) for n, table in enumerate(self.tables)}
         tables |= {f"cte {name.lower()}": table for name, table in ctes.items()}
         spellings = {key: self._by_folded(known.get(table, ())) for key, table in tables.items()}

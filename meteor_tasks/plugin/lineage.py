@@ -81,10 +81,6 @@ class Query:
     def parsed(self) -> bool:
         return self._statement is not None
 
-    def stored_as(self, table: Table) -> Table:
-        """How `tables` would spell a table that the server lists. It differs where names ignore case."""
-        return self._statement.folded(table) if self._statement else table
-
     def column_lineage(
         self, known: Mapping[Table, Sequence[str]], names: Sequence[str] = (), ctes: Mapping[str, Table] | None = None
     ) -> dict[Table, dict[str, Any]]:
@@ -110,6 +106,11 @@ class Query:
             yield
         except Unreadable as reason:
             self._ctx.warn(f"no {lost} was read from the SQL of {self._subject}: {reason}", spare=self._urn)
+
+
+def require_parser() -> None:
+    """Raise unless sqlglot is installed, for a `check` that may get by without parsing anything."""
+    _statement_class()
 
 
 def _statement_class() -> type["Statement"]:

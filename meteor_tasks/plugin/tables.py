@@ -1,11 +1,9 @@
 """The one model of a SQL table, and the base that leaves an extractor little more than its queries."""
 
-import random
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, NotRequired, TypedDict, TypeVar
+from typing import Any, ClassVar, NamedTuple, NotRequired, TypedDict
 
 from marshmallow import fields, validate
 
@@ -13,13 +11,10 @@ from meteor_tasks.plugin import lineage
 from meteor_tasks.plugin.base import Extractor, Part
 from meteor_tasks.plugin.config import Config
 from meteor_tasks.plugin.context import Context
-from meteor_tasks.plugin.errors import Transient
 from meteor_tasks.plugin.fields import Duration
 from meteor_tasks.plugin.naming import dotted, split_table_urn, table_urn
 from meteor_tasks.plugin.record import Edge, Record
 from meteor_tasks.plugin.selection import Selection
-
-T = TypeVar("T")
 
 
 class TableName(NamedTuple):
@@ -117,27 +112,6 @@ class Span:
         return (self.start is None or self.start[:depth] <= path) and (self.stop is None or path <= self.stop[:depth])
 
 
-class Full(Transient):
-    """The server has no connection to spare."""
-
-
-def connect_when_free(ctx: Context, connect: Callable[[], T], seconds: float) -> T:
-    """Call `connect` until it stops raising `Full`.
-
-    Our other parts hold a connection only briefly, so a short wait here saves the retries of the part.
-    """
-    deadline = time.monotonic() + seconds
-    pause = 0.05
-    while True:
-        try:
-            return connect()
-        except Full as error:
-            if time.monotonic() > deadline:
-                raise Transient(f"{error}; a lower source.concurrency needs fewer connections") from error
-        ctx.sleep(random.uniform(pause / 2, pause))
-        pause = min(pause * 2, 1)
-
-
 class TablesConfig(Config):
     """Subclasses add their address, and `include` and `exclude` made by `selection_field`."""
 
@@ -159,6 +133,8 @@ class TablesExtractor(Extractor, ABC):
     levels: tuple[str, ...] = ("databases", "schemas", "tables")
     #: Whether one connection sees every database, so that many small ones can share a part.
     parts_cross_databases: ClassVar[bool] = False
+    #: The server's own, which are read only when `include.databases` names them.
+    system_databases: ClassVar[tuple[str, ...]] = ()
     #: sqlglot's name for the SQL of its views.
     dialect: str = ""
 
@@ -174,13 +150,21 @@ class TablesExtractor(Extractor, ABC):
     def names(self, ctx: Context) -> Iterable[TableName]:
         """Every table, a database at a time, in the order by which `read` finds a span.
 
-        Put each database and schema to `self.selection.allows`, even an empty one, and do not enter those
-        that it refuses. The tables are filtered afterwards.
+        Put each database to `self.enters` and each schema to `self.selection.allows`, even an empty one, and
+        stay out of those that are refused. The tables are filtered afterwards.
         """
 
     @abstractmethod
     def read(self, ctx: Context, span: Span) -> Iterable[Table]:
         """The tables of the span that `self.wants`, in the order of `names`."""
+
+    def enters(self, database: str) -> bool:
+        is_hidden = database in self.system_databases and not self.selection.names(database)
+        return not is_hidden and self.selection.allows(database)
+
+    def is_named(self, database: str) -> bool:
+        """Whether the recipe asks for this very database."""
+        return self.selection.names(database)
 
     def wants(self, name: TableName) -> bool:
         if self._picks_tables:
@@ -199,6 +183,34 @@ class TablesExtractor(Extractor, ABC):
 
     def dropped(self, ctx: Context, name: TableName) -> None:
         ctx.warn(f"{name} was dropped during the run", spare=self.urn(ctx, name))
+
+    def pass_over(self, ctx: Context, database: str, reason: Exception) -> None:
+        """Report a database that cannot be entered. It fails the run only if it `is_named`."""
+        if self.is_named(database):
+            ctx.skip(f"database {database}", reason)
+        else:
+            ctx.warn(f"database {database} was not read: {reason}", spare=self.urn_prefix(ctx, database))
+
+    def in_order(self, ctx: Context, names: list[TableName], found: dict[TableName, Table]) -> Iterator[Table]:
+        """Take the tables out of `found`. A name that it lacks is reported as dropped."""
+        for name in names:
+            if name in found:
+                yield found.pop(name)
+            else:
+                self.dropped(ctx, name)
+
+    def add_read_columns(
+        self,
+        ctx: Context,
+        tables: Iterable[Table],
+        fetch: Callable[[list[TableName]], Mapping[TableName, list[Column]]],
+    ) -> None:
+        """Set each view's `read_columns`, with one `fetch` of all that they read, sorted."""
+        views = [table for table in tables if table.sql]
+        reads = [list(filter(self.wants, map(from_query, self.parse(ctx, view).tables))) for view in views]
+        known = fetch(sorted({name for names in reads for name in names}))
+        for view, names in zip(views, reads, strict=True):
+            view.read_columns = {name: [column["name"] for column in known.get(name, ())] for name in names}
 
     def parse(self, ctx: Context, view: Table) -> lineage.Query:
         if view.query is None:
@@ -228,9 +240,16 @@ class TablesExtractor(Extractor, ABC):
         for table in self.read(ctx, Span(part["database"], start, stop)):
             yield self.record(ctx, table)
 
+    def check(self, ctx: Context) -> None:
+        if self.config["column_lineage"]:
+            lineage.require_parser()
+        super().check(ctx)
+
     def covers(self, ctx: Context, urn: str) -> bool:
         path = split_table_urn(ctx.service, ctx.scope, urn)
-        return path is not None and len(path) == len(self.levels) and self.selection.allows(*path)
+        if path is None or len(path) != len(self.levels):
+            return False
+        return self.enters(path[0]) and self.selection.allows(*path)
 
     def record(self, ctx: Context, table: Table) -> Record:
         urn = self.urn(ctx, table.name)
