@@ -9,6 +9,8 @@ from meteor_tasks.processors.enrich import Enrich
 class Metadata(Enrich):
     """Like `enrich`, with the attributes directly under `config`.
 
+    These add the properties `team` and `tier`:
+
     ```yaml
     processors:
       - name: metadata

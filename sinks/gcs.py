@@ -30,7 +30,7 @@ class Gcs(ObjectStore):
     """
 
     drivers = {"google.cloud.storage": "meteor-tasks[gcs]"}
-    tested_against = "gcp-storage-emulator, a third party's emulator"
+    tested_against = "a third party's emulator, gcp-storage-emulator"
 
     class Config(ObjectStoreConfig, GoogleConfig):
         url = BucketUrl(

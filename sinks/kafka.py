@@ -44,7 +44,7 @@ class Kafka(StreamingSink):
     drivers = {"confluent_kafka": "meteor-tasks[kafka]"}
     tags = ("kafka", "stream")
     tested_against = (
-        "librdkafka's mock cluster and Tansu, a Kafka-compatible broker; not Apache Kafka. TLS and each SASL"
+        "the mock cluster of librdkafka, and Tansu, a Kafka-compatible broker; not Apache Kafka. TLS and each SASL"
         " mechanism made a whole handshake, but with a proxy in the tests and not with a broker"
     )
 
@@ -67,7 +67,7 @@ class Kafka(StreamingSink):
         compression = fields.String(
             load_default="none",
             validate=validate.OneOf(["none", "gzip", "snappy", "lz4", "zstd"]),
-            metadata={"doc": "`none`, `gzip`, `snappy`, `lz4` or `zstd`.", "tuning": True},
+            metadata={"doc": "How batches of messages are compressed.", "tuning": True},
         )
 
     def __init__(self, config: dict[str, Any]) -> None:

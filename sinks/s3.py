@@ -23,7 +23,7 @@ class S3(ObjectStore):
     """
 
     drivers = {"boto3": "meteor-tasks[s3]"}
-    tested_against = "moto, an emulator"
+    tested_against = "the emulator moto"
 
     class Config(ObjectStoreConfig):
         bucket_url = BucketUrl(

@@ -12,7 +12,7 @@ _ENVIRONMENTS = "PROD DEV TEST QA UAT EI PRE STG NON_PROD CORP RVW PRD TST SIT S
 class DataHub(Sink):
     """Writes datasets and dashboards to DataHub, through its REST API or as a file for its `file` source.
 
-    They get the URNs that DataHub's own sources give them, so one can replace the other. Set `env` and
+    Entities get the URNs that DataHub's own sources give them, so this sink can replace such a source. Set `env` and
     `platform_instances` as that source had them. A recipe's scope is no part of a DataHub URN: give two servers
     that have a database of the same name an instance each, or they overwrite each other.
 
