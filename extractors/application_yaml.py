@@ -7,7 +7,7 @@ from typing import Any
 from marshmallow import Schema, ValidationError, fields, pre_load, validate
 
 from meteor_tasks.plugin import (
-    Config,
+    BaseConfig,
     Context,
     Edge,
     Extractor,
@@ -113,7 +113,7 @@ class ApplicationYaml(Extractor):
         "generates": "application → each output",
     }
 
-    class Config(Config):
+    class Config(BaseConfig):
         file = LocalPath(required=True, metadata={"doc": "The application's file.", "example": "./application.yaml"})
         env_prefix = fields.String(
             load_default="CI",

@@ -3,7 +3,7 @@ from typing import Any
 
 from marshmallow import ValidationError
 
-from meteor_tasks.plugin import Config, Context, Json, Processor, Record
+from meteor_tasks.plugin import BaseConfig, Context, Json, Processor, Record
 
 
 def _check_map(value: Any) -> None:
@@ -23,7 +23,7 @@ class Enrich(Processor):
     tags = ("transform",)
     tested_against = "records in memory"
 
-    class Config(Config):
+    class Config(BaseConfig):
         attributes = Json(
             required=True,
             validate=_check_map,

@@ -1,4 +1,4 @@
-from meteor_tasks.plugin import Config, Context, Processor, Record, TextMap
+from meteor_tasks.plugin import BaseConfig, Context, Processor, Record, TextMap
 
 
 class Labels(Processor):
@@ -7,7 +7,7 @@ class Labels(Processor):
     tags = ("transform",)
     tested_against = "records in memory"
 
-    class Config(Config):
+    class Config(BaseConfig):
         labels = TextMap(
             required=True, metadata={"doc": "The labels to add, as text.", "example": {"classification": "internal"}}
         )

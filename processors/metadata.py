@@ -2,26 +2,15 @@ from typing import Any
 
 from marshmallow import pre_load
 
-from meteor_tasks.plugin import Config, Json
+from meteor_tasks.plugin import BaseConfig, Json
 from meteor_tasks.processors.enrich import Enrich
 
 
 class Metadata(Enrich):
-    """Like `enrich`, with the attributes directly under `config`.
+    """Like `enrich`, with the attributes directly under `config`."""
 
-    These add the properties `team` and `tier`:
-
-    ```yaml
-    processors:
-      - name: metadata
-        config:
-          team: data-platform
-          tier: 1
-    ```
-    """
-
-    class Config(Config):
-        free_form = True
+    class Config(BaseConfig):
+        free_form = {"team": "data-platform", "tier": 1}
         attributes = Json(metadata={"doc": "Every key of the config is an attribute."})
 
         @pre_load

@@ -9,7 +9,7 @@ from typing import Any
 
 from marshmallow import ValidationError, fields
 
-from meteor_tasks.plugin import Config, Context, Permanent, SnapshotSink, Transient, stamp
+from meteor_tasks.plugin import BaseConfig, Context, Permanent, SnapshotSink, Transient, stamp
 from meteor_tasks.plugin.errors import PluginError
 from meteor_tasks.plugin.fields import Duration
 
@@ -30,7 +30,7 @@ MANUAL = """
 """
 
 
-class ObjectStoreConfig(Config):
+class ObjectStoreConfig(BaseConfig):
     object_prefix = fields.String(
         load_default="", metadata={"doc": "The start of each object's name. It may hold `/`.", "example": "catalog"}
     )

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from marshmallow import fields, validate
 
-from meteor_tasks.plugin import Batch, Config, Context, Permanent, Record, StreamingSink
+from meteor_tasks.plugin import BaseConfig, Batch, Context, Permanent, Record, StreamingSink
 
 # Standard output is one for the whole process, and a line must not be cut by another run's.
 _printing = threading.Lock()
@@ -28,7 +28,7 @@ class Console(StreamingSink):
     tags = ("console",)
     tested_against = "real standard output"
 
-    class Config(Config):
+    class Config(BaseConfig):
         format = fields.String(
             load_default="json",
             validate=validate.OneOf(["json", "markdown"]),

@@ -4,7 +4,7 @@ import orjson
 import yaml
 from marshmallow import fields, validate
 
-from meteor_tasks.plugin import Batch, Config, Context, LocalPath, SnapshotSink
+from meteor_tasks.plugin import BaseConfig, Batch, Context, LocalPath, SnapshotSink
 from meteor_tasks.plugin.output import check_writable, partial_path, write_whole
 
 
@@ -27,7 +27,7 @@ class File(SnapshotSink):
     tags = ("file",)
     tested_against = "the real file system"
 
-    class Config(Config):
+    class Config(BaseConfig):
         path = LocalPath(
             required=True, metadata={"doc": "The file. Its folder must exist.", "example": "./catalog.ndjson"}
         )

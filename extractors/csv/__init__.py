@@ -5,7 +5,7 @@ from pathlib import Path
 from marshmallow import fields, validate
 
 from meteor_tasks.extractors.csv.header import column_names
-from meteor_tasks.plugin import Config, Context, Extractor, LocalPath, Part, Permanent, Record
+from meteor_tasks.plugin import BaseConfig, Context, Extractor, LocalPath, Part, Permanent, Record
 from meteor_tasks.plugin.files import unreadable
 
 FILES_PER_PART = 500
@@ -38,7 +38,7 @@ class Csv(Extractor):
     tested_against = "real files"
     entities = {"table": "urn:csv:{scope}:file:{file name}"}
 
-    class Config(Config):
+    class Config(BaseConfig):
         path = LocalPath(required=True, metadata={"doc": "A file, or a directory of them.", "example": "./data"})
         delimiter = fields.String(
             validate=validate.Regexp(r'[^"\r\n]\Z', error='must be one character, such as ";" or "\\t"'),

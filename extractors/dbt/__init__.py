@@ -6,7 +6,7 @@ from marshmallow import fields, validate
 
 from meteor_tasks.extractors.dbt.artifacts import KINDS, Node, Project, kind_of
 from meteor_tasks.extractors.dbt.properties import owners, properties
-from meteor_tasks.plugin import Config, Context, Edge, Extractor, LocalPath, Part, Permanent, Record
+from meteor_tasks.plugin import BaseConfig, Context, Edge, Extractor, LocalPath, Part, Permanent, Record
 from meteor_tasks.plugin.lineage import Query, Table, column_lineage_field, has_schemas, require_parser
 from meteor_tasks.plugin.warehouses import Connection, Warehouses, warehouses_field
 
@@ -56,7 +56,7 @@ class Dbt(Extractor):
         "owned_by": "node → user",
     }
 
-    class Config(Config):
+    class Config(BaseConfig):
         manifest = LocalPath(required=True, metadata={"doc": "dbt's manifest.", "example": "target/manifest.json"})
         catalog = LocalPath(metadata={"doc": "dbt's catalog.json.", "address": False})
         warehouses = warehouses_field()

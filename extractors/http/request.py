@@ -7,7 +7,7 @@ from urllib.parse import unquote_plus, urlencode, urlsplit
 import orjson
 from marshmallow import ValidationError, fields, post_load, validate
 
-from meteor_tasks.plugin import Config, Duration, Headers, Json, SecretText, Url
+from meteor_tasks.plugin import BaseConfig, Duration, Headers, Json, SecretText, Url
 from meteor_tasks.plugin.secrets import CREDENTIAL_NAME, SecretHeader
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class _Text(fields.Field[str]):
         return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-class _Parameter(Config):
+class _Parameter(BaseConfig):
     key = _Text(required=True, metadata={"doc": "The parameter's name.", "example": "status"})
     value = _Text(required=True, metadata={"doc": "Its value.", "example": "active"})
 
@@ -70,7 +70,7 @@ class _Parameter(Config):
         return {"key": data["key"], "value": SecretHeader(data["key"], data["value"])}
 
 
-class Request(Config):
+class Request(BaseConfig):
     url = Url(
         schemes=("http", "https"),
         required=True,

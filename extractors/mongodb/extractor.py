@@ -6,7 +6,7 @@ from marshmallow import fields, validate
 from meteor_tasks.extractors.mongodb import shapes
 from meteor_tasks.extractors.mongodb.server import NOT_FOUND, PASSING, UNAUTHORIZED, connected
 from meteor_tasks.plugin import (
-    Config,
+    BaseConfig,
     Context,
     Duration,
     Edge,
@@ -72,7 +72,7 @@ class MongoDb(Extractor):
     entities = {"table": "urn:mongodb:{scope}:collection:{database}.{collection}"}
     edges = {"derived_from": "view → collection"}
 
-    class Config(Config):
+    class Config(BaseConfig):
         connection_url = Url(
             schemes=("mongodb", "mongodb+srv"),
             required=True,

@@ -4,7 +4,7 @@ from typing import Any
 from marshmallow import fields
 
 from meteor_tasks.extractors.postgres import catalog
-from meteor_tasks.extractors.postgres.server import NoEntry, Server, Vanished
+from meteor_tasks.extractors.postgres.server import NoEntry, Server, Vanished, check_url
 from meteor_tasks.plugin import Context, Duration, Secret, Transient, Url, selection_field, split_table_urn
 from meteor_tasks.plugin.tables import Span, Table, TableName, TablesConfig, TablesExtractor
 
@@ -60,6 +60,7 @@ class Postgres(TablesExtractor):
         connection_url = Url(
             schemes=("postgres", "postgresql"),
             required=True,
+            validate=check_url,
             metadata={
                 "doc": "The server's URL, with any of libpq's options. Its database is only where reading starts.",
                 "example": "postgres://user:password@localhost:5432/postgres?sslmode=require",

@@ -9,8 +9,10 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from marshmallow import ValidationError
+
 from meteor_tasks.extractors._connections import Full, connect_when_free
-from meteor_tasks.plugin import ConfigError, Context, Permanent, PluginError, Transient
+from meteor_tasks.plugin import ConfigError, Context, Permanent, PluginError, SecretUrl, Transient
 from meteor_tasks.plugin.files import decode
 
 if TYPE_CHECKING:
@@ -121,6 +123,12 @@ def _raw_text_adapters() -> "psycopg.adapt.AdaptersMap":
     return ours
 
 
+def check_url(url: SecretUrl) -> None:
+    """libpq would take the rest of such a password for the host or the database, and print it."""
+    if re.search(r"://[^/]*/[^?]*@|@[^/?]*@", url.reveal()):
+        raise ValidationError("is not valid: percent-encode any @ or / in the user and the password")
+
+
 class Server:
     def __init__(self, config: Mapping[str, Any]) -> None:
         self._config = config
@@ -147,9 +155,6 @@ class Server:
         import psycopg
 
         url = self._config["connection_url"].reveal()
-        # libpq would take the rest of such a password for the host or the database, and print it.
-        if re.search(r"://[^/]*/[^?]*@|@[^/?]*@", url):
-            raise ConfigError("connection_url is not valid: percent-encode any @ or / in the user and the password")
         try:
             given = psycopg.conninfo.conninfo_to_dict(url)
         except (psycopg.ProgrammingError, UnicodeError) as error:

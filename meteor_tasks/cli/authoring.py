@@ -59,10 +59,8 @@ def init(
         is_interview = not (extractor and sinks)
         extractor = extractor or click.prompt("Extractor", type=click.Choice(registry.names("extractor")), err=True)
         scope = scope or click.prompt("Scope", default=name, err=True)
-        sinks = sinks or (click.prompt(f"Sinks ({', '.join(registry.names('sink'))})", default="console", err=True),)
-        if is_interview and not processors:
-            question = f"Processors, if any ({', '.join(registry.names('processor'))})"
-            processors = (click.prompt(question, default="", show_default=False, err=True),)
+        sinks = sinks or _ask_for("sink", default="console")
+        processors = processors or (_ask_for("processor", default="") if is_interview else ())
     if not extractor:
         raise click.UsageError("name the extractor with -e; see `meteor plugins list`")
     click.echo(new_recipe(name, extractor, scope or name, _split(sinks) or ["console"], _split(processors)), nl=False)
@@ -81,8 +79,8 @@ def gen(template: Path, data: Path, output: Path) -> None:
         output.mkdir(parents=True, exist_ok=True)
         for name, text in recipes.items():
             (output / name).write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise click.FileError(str(error.filename), error.strerror) from None
+    except (OSError, UnicodeError) as error:
+        raise click.ClickException(f"cannot write to {output}: {error}") from None
     say(f"Wrote {len(recipes)} {'recipe' if len(recipes) == 1 else 'recipes'} to {output}.")
 
 
@@ -94,5 +92,18 @@ def schema() -> None:
     print_json(recipe_schema())
 
 
+def _ask_for(kind: str, default: str) -> tuple[str, ...]:
+    from meteor_tasks.recipe import registry
+
+    def checked(answer: str) -> tuple[str, ...]:
+        try:
+            return tuple(name for name in _split((answer,)) if registry.find(kind, name))
+        except registry.PluginNotFound as error:
+            raise click.UsageError(str(error)) from None
+
+    question = f"{kind.title()}s ({', '.join(registry.names(kind))})"
+    return tuple(click.prompt(question, default, value_proc=checked, show_default=bool(default), err=True))
+
+
 def _split(values: tuple[str, ...]) -> list[str]:
-    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+    return " ".join(values).replace(",", " ").split()

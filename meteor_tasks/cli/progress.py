@@ -85,4 +85,5 @@ def _extraction(ledger: Ledger) -> str:
 
 
 def _sinks(ledger: Ledger) -> str:
-    return ", ".join(f"{sink.name} {'stopped' if sink.stopped else f'{sink.progress:,}'}" for sink in ledger.sinks)
+    counts = ["stopped" if sink.stopped else f"{sink.progress + ledger.in_hand(sink):,}" for sink in ledger.sinks]
+    return ", ".join(f"{sink.name} {count}" for sink, count in zip(ledger.sinks, counts, strict=True))

@@ -1,6 +1,8 @@
 """Results as people read them."""
 
 import logging
+import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
@@ -27,10 +29,15 @@ def announce(results: Sequence[Result], settings: Settings) -> None:
 
 
 def summary(results: Sequence[Result], most_messages: int | None = None) -> str:
-    rows = [
-        (r.recipe, r.id, r.status, r.records, f"{r.duration_s:.1f} s", "; ".join(map(_sink, r.sinks))) for r in results
-    ]
-    lines = [table(["RECIPE", "RUN", "STATUS", "RECORDS", "TIME", "SINKS"], rows)]
+    headers = ["RECIPE", "RUN", "STATUS", "RECORDS", "TIME"]
+    rows = [(each.recipe, each.id, each.status, each.records, f"{each.duration_s:.1f} s") for each in results]
+    sinks = [[_sink(sink) for sink in each.sinks] for each in results]
+    lines = table([*headers, "SINKS"], [(*row, "; ".join(own)) for row, own in zip(rows, sinks, strict=True)]).split(
+        "\n"
+    )
+    if sys.stderr.isatty() and max(map(len, lines)) > os.get_terminal_size(sys.stderr.fileno()).columns:
+        header, *narrow = table(headers, rows).split("\n")
+        lines = [header, *("\n  ".join([row, *own]) for row, own in zip(narrow, sinks, strict=True))]
     lines += [line for result in results for line in _messages(result, most_messages)]
     if any(result.dry_run for result in results):
         lines.append("This was a dry run: nothing was written.")

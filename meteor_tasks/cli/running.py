@@ -1,5 +1,6 @@
 """`meteor run` and `meteor-dispatch`."""
 
+import logging
 import os
 import signal
 import sys
@@ -155,7 +156,7 @@ def _wait(request: _Request, session: "Session", *cancel_on: signal.Signals) -> 
             while not session.is_over:
                 if interrupted.is_set() and not is_cancelling:
                     is_cancelling = True
-                    say("Cancelling. Press Ctrl-C again to leave at once.")
+                    logging.getLogger(__name__).warning("Cancelling. Press Ctrl-C again to leave at once.")
                     session.cancel()
                     continue
                 session.poll(0.2)

@@ -4,7 +4,8 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import redis
@@ -95,6 +96,17 @@ class Broker:
     def vital(self, lua: str, keys: list[str], *arguments: Any, patience: float | None = None) -> Any:
         """A script that may write even when Redis is full."""
         return self.script(_EVEN_WHEN_FULL + lua, keys, *arguments, patience=patience)
+
+
+@contextmanager
+def surviving(what: str) -> Iterator[None]:
+    """For the body of a thread's loop, which must go on whatever happens. Others report an outage."""
+    try:
+        yield
+    except BrokerError as error:
+        log.debug("%s: %s", what, error)
+    except Exception:
+        log.exception("%s failed", what)
 
 
 def seconds(redis_time: Any) -> float:

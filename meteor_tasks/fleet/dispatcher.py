@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from meteor_tasks.fleet import roster
-from meteor_tasks.fleet.broker import DEFAULT_URL, Broker, BrokerError
+from meteor_tasks.fleet.broker import DEFAULT_URL, Broker, BrokerError, surviving
 from meteor_tasks.fleet.fleet import LOST, AlreadyRunning, Fleet
 from meteor_tasks.fleet.messages import DEFAULT_QUEUE, inbox_key
 from meteor_tasks.fleet.recovery import TICK_SECONDS, Recovery
@@ -160,14 +160,14 @@ class FleetSession(Session):
                 self._stay()
 
     def _keep_watch(self) -> None:
-        recovery = Recovery(self._fleet, self._settings)
+        recovery = Recovery(Fleet(Broker(self._fleet.broker.url)), self._settings)
         while not self._over.wait(TICK_SECONDS):
-            with suppress(BrokerError):
+            with surviving("recovery"):
                 recovery.tick()
 
     def _do(self, work: queue.SimpleQueue[tuple[Run, str]]) -> None:
         while True:
             run, unit = work.get()
-            with suppress(BrokerError):
+            with surviving(unit):
                 while (done := run.work(unit, "the dispatcher")) and done.retry_in is not None:
                     time.sleep(done.retry_in)

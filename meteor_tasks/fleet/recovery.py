@@ -9,7 +9,7 @@ from meteor_tasks.fleet.broker import PREFIX
 from meteor_tasks.fleet.fleet import LOST, Fleet
 from meteor_tasks.fleet.messages import message_id, queue_of
 from meteor_tasks.fleet.store import client_key
-from meteor_tasks.pipeline.ledger import SUSPECT_DEATHS, Ledger
+from meteor_tasks.pipeline.ledger import Ledger
 from meteor_tasks.pipeline.report import Result
 from meteor_tasks.pipeline.run import abort, finish
 from meteor_tasks.plugin.errors import Stopped
@@ -24,15 +24,17 @@ _TAKE_TURN = "return redis.call('SET', KEYS[1], '', 'NX', 'PX', ARGV[1])"
 
 
 class Recovery:
+    """Give it a broker with no patience: it must notice an outage, not wait it out."""
+
     def __init__(self, fleet: Fleet, settings: Settings) -> None:
         self._fleet = fleet
         self._settings = settings
         self._last_tick = self._steady_since = time.monotonic()
 
     def tick(self) -> None:
-        """Call it every `TICK_SECONDS`. It does not wait out an outage, but raises `BrokerError`."""
+        """Call it every `TICK_SECONDS`."""
         broker = self._fleet.broker
-        is_our_turn = broker.vital(_TAKE_TURN, [f"{PREFIX}recovery"], int(900 * TICK_SECONDS), patience=0)
+        is_our_turn = broker.vital(_TAKE_TURN, [f"{PREFIX}recovery"], int(900 * TICK_SECONDS))
         running = self._fleet.running() if is_our_turn else []
         ledgers = self._fleet.ledgers([run.id for run in running]) if running else {}
         now = time.monotonic()
@@ -46,16 +48,13 @@ class Recovery:
         self._sweep(list(ledgers.values()), steady_for=now - self._steady_since)
         self._last_tick = time.monotonic()
 
-    def worker_lost(self, run_id: str, name: str, holder: str, how: str) -> None:
-        """A pool child has died. Its parent knows at once, so nobody need wait for the lease."""
-
-        def lose(ledger: Ledger) -> None:
-            if (unit := ledger.units.get(name)) and unit.holder == holder:
-                ledger.lose(name, unit.token, how)
-
-        store = self._fleet.store(run_id)
-        with suppress(Stopped):
-            finish(store, store.update(lose)[1], self._settings)
+    def worker_lost(self, holder: str, how: str) -> None:
+        """A pool child has died, with all that it held. Its parent knows, so nobody need wait for the lease."""
+        for ledger in self._fleet.ledgers([run.id for run in self._fleet.running()]).values():
+            for name, unit in ledger.units.items():
+                if unit.holder == holder:
+                    with suppress(Stopped):
+                        self._fleet.store(ledger.id).update(partial(Ledger.lose, name=name, token=unit.token, how=how))
 
     def _sweep(self, ledgers: list[Ledger], steady_for: float) -> None:
         waiting = cache(self._fleet.messages.waiting)
@@ -82,9 +81,10 @@ class Recovery:
         self._try_a_suspect(ledgers)
 
     def _try_a_suspect(self, ledgers: list[Ledger]) -> None:
-        suspects = [(each, unit) for each in ledgers for unit in each.units.values() if unit.deaths >= SUSPECT_DEATHS]
-        if suspects and all(unit.parked for _, unit in suspects):
-            ledger, unit = min(suspects, key=lambda suspect: suspect[1].due)
+        units = [(ledger, unit) for ledger in ledgers for unit in ledger.units.values()]
+        parked = [(ledger, unit) for ledger, unit in units if unit.parked]
+        if parked and not any(ledger.is_on_trial(unit) for ledger, unit in units):
+            ledger, unit = min(parked, key=lambda suspect: suspect[1].due)
             with suppress(Stopped):
                 self._fleet.store(ledger.id).update(partial(Ledger.resend, name=unit.name, message=unit.message))
 

@@ -45,15 +45,15 @@ class StepTask(Task):  # type: ignore[type-arg]
     def retry(self, *args: Any, **options: Any) -> Any:
         """With the delay of our retry policy. Celery's own knows nothing of Retry-After."""
         options["countdown"] = options["exc"].delay
-        options["argsrepr"] = self.request.argsrepr
+        options["argsrepr"] = getattr(self.request, "argsrepr", None)
         return super().retry(*args, **options)
 
 
 def register(app: Celery) -> None:
     def work(task: StepTask, /, run_id: str, unit: str) -> dict[str, int] | str:
-        slot = _slot(app, os.getpid())
-        with slot.sharing(run_id) if unit.startswith("extract.") else nullcontext():
-            done = slot.work(run_id, unit, holder(str(task.request.hostname), str(task.request.id)))
+        slot, me = _slot(app, os.getpid()), holder(str(task.request.hostname), str(task.request.id))
+        with slot.sharing(run_id, me) if unit.startswith("extract.") else nullcontext():
+            done = slot.work(run_id, unit, me)
         if done is None:
             return "nothing to do"
         if done.retry_in is not None:
@@ -99,7 +99,7 @@ class Slot:
         raise StepFailed(problem)
 
     @contextmanager
-    def sharing(self, run_id: str) -> Iterator[None]:
+    def sharing(self, run_id: str, holder: str) -> Iterator[None]:
         """While a long extract holds this slot, one more thread serves young runs that are kept waiting."""
         over = threading.Event()
 
@@ -108,7 +108,7 @@ class Slot:
                 with suppress(BrokerError, StepFailed):
                     for other in self._fleet.running():
                         if other.id != run_id:
-                            self._serve(other.id, over)
+                            self._serve(other.id, holder, over)
 
         guest = threading.Thread(target=serve, daemon=True)
         guest.start()
@@ -118,7 +118,7 @@ class Slot:
             over.set()
             guest.join()
 
-    def _serve(self, run_id: str, over: threading.Event) -> None:
+    def _serve(self, run_id: str, holder: str, over: threading.Event) -> None:
         while not over.is_set() and (ledger := self._fleet.ledgers([run_id]).get(run_id)):
             ready = [
                 name
@@ -126,7 +126,7 @@ class Slot:
                 if unit.message <= YOUNG and not unit.deaths and ledger.is_ready(unit)
                 if queue_of(ledger, unit) in self._queues
             ]
-            if not ready or not (done := self.work(run_id, ready[0], socket.gethostname())):
+            if not ready or not (done := self.work(run_id, ready[0], holder)):
                 return
             if done.retry_in is not None:
                 self._fleet.messages.send(done.ledger, done.unit, done.retry_in)

@@ -16,7 +16,7 @@ from celery.worker.state import maybe_shutdown
 from meteor_tasks import __version__
 from meteor_tasks.fleet import roster
 from meteor_tasks.fleet.app import mend_kombu
-from meteor_tasks.fleet.broker import Broker, BrokerError
+from meteor_tasks.fleet.broker import Broker, BrokerError, surviving
 from meteor_tasks.fleet.fleet import Fleet
 from meteor_tasks.fleet.key import CURE, load_key
 from meteor_tasks.fleet.recovery import TICK_SECONDS, Recovery
@@ -65,7 +65,7 @@ class Membership(bootsteps.StartStopStep):
         self._settings = settings_or_exit()
         self._fleet = fleet_or_exit(consumer.app)
         self._recovery = Recovery(self._fleet, self._settings)
-        self._lost: queue.SimpleQueue[tuple[str, str, str, str]] = queue.SimpleQueue()
+        self._lost: queue.SimpleQueue[tuple[str, str]] = queue.SimpleQueue()
         self._leaving = threading.Event()
         self._hostname = consumer.hostname
         self._me: roster.Worker | None = None
@@ -110,21 +110,16 @@ class Membership(bootsteps.StartStopStep):
             maybe_shutdown()
 
     def _serve(self, me: roster.Worker) -> None:
-        while not self._leaving.is_set():
-            try:
+        while not self._leaving.wait(TICK_SECONDS):
+            with surviving("recovery"):
                 roster.sign_in(self._fleet.broker, me)
                 self._recovery.tick()
-                self._recovery.worker_lost(*self._lost.get(timeout=TICK_SECONDS))
-            except queue.Empty:
-                continue
-            except Exception as error:
-                # Celery reports an outage itself. Whatever else it is, recovery must go on.
-                log.log(logging.DEBUG if isinstance(error, BrokerError) else logging.ERROR, "recovery: %r", error)
-                self._leaving.wait(TICK_SECONDS)
+                while not self._lost.empty():
+                    self._recovery.worker_lost(*self._lost.get())
 
-    def _on_failure(self, task_id: str, exception: BaseException, args: Any, **_: Any) -> None:
+    def _on_failure(self, task_id: str, exception: BaseException, **_: Any) -> None:
         if isinstance(exception, WorkerLostError):
-            self._lost.put((args[0], args[1], holder(self._hostname, task_id), f"on {self._hostname}: {exception}"))
+            self._lost.put((holder(self._hostname, task_id), f"on {self._hostname}: {exception}"))
 
 
 def _drivers() -> list[str]:

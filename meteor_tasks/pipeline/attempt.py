@@ -31,6 +31,9 @@ class Attempt:
     #: Goes to the ledger with the outcome, which saves a round trip for a part of one batch.
     last_batch: Emitted | None = None
 
+    #: How many records it has delivered so far.
+    in_hand: Callable[[], int] = lambda: 0
+
     def __post_init__(self) -> None:
         self.plugin = self.job.recipe.source if self.unit.sink is None else self.sink
         self.ctx = self.job.context(
@@ -48,6 +51,15 @@ class Attempt:
 
     def lines(self) -> list[bytes]:
         return self.store.get(self.unit.blob).split(b"\n")
+
+    def require_lease(self) -> None:
+        """Raises `Stopped` if the unit has passed on. Call it before a write that the ledger does not guard."""
+        delivered = self.in_hand()
+
+        def renew(ledger: Ledger) -> None:
+            ledger.renew(self.unit.name, self.unit.token).in_hand = delivered
+
+        self.store.update(renew)
 
     def _save_memo(self, memo: dict[str, Any]) -> None:
         def save(ledger: Ledger) -> None:

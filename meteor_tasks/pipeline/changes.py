@@ -1,15 +1,17 @@
 """Changes only: what a sink has accepted, and which records differ from it."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import orjson
 
 from meteor_tasks.pipeline.attempt import Attempt
+from meteor_tasks.pipeline.units import unit_name
 from meteor_tasks.plugin import StreamingSink
 from meteor_tasks.plugin.batch import Fate
 from meteor_tasks.plugin.config import identity_of
+from meteor_tasks.plugin.errors import Stopped
 from meteor_tasks.recipe.model import Recipe, fingerprint
 
 #: Of `Entry`, the keys and both stores' layouts. Users keep this state, so a change needs a migration.
@@ -26,7 +28,7 @@ class Entry:
     type: str
     name: str
     source: str
-    #: Of the record that it accepted. Empty while that is in doubt, and None if it has accepted none.
+    #: Of the last record that it accepted, if any.
     digest: str | None
     #: The last run that saw the URN, and the source's config at that time.
     run: str
@@ -34,12 +36,27 @@ class Entry:
     edges: list[Triple] = field(default_factory=list)
     #: Edges that it was sent and that the record no longer has.
     old_edges: list[Triple] = field(default_factory=list)
+    #: Whether it may hold something else than `digest` says.
+    in_doubt: bool = False
+    #: Whether a processor may have changed the URN, so that the source's warnings and filters say nothing of it.
+    renamed: bool = False
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:
         entry = cls(**orjson.loads(text))
         entry.edges, entry.old_edges = [(*edge,) for edge in entry.edges], [(*edge,) for edge in entry.old_edges]
         return entry
+
+    def doubted(self) -> bytes:
+        return orjson.dumps(replace(self, in_doubt=True))
+
+    def follow(self, old: "Entry") -> None:
+        """Carry over what is still open. A URN that comes twice in one run keeps the edges of both."""
+        self.in_doubt = old.in_doubt
+        if old.run == self.run:
+            self.edges = list(dict.fromkeys(old.edges + self.edges))
+        if old.old_edges or old.edges != self.edges:
+            self.old_edges = sorted({*old.edges, *old.old_edges} - {*self.edges})
 
 
 def state_key(recipe: Recipe, sink: int) -> str:
@@ -65,56 +82,71 @@ class Tracker:
     """
 
     def __init__(self, attempt: Attempt, lines: dict[int, bytes]) -> None:
-        assert attempt.unit.sink is not None
-        job = attempt.job
+        job, unit, tally = attempt.job, attempt.unit, attempt.outcome.tally
+        assert unit.sink is not None
         self._attempt = attempt
-        self._key = state_key(job.recipe, attempt.unit.sink)
-        self._sent: dict[int, tuple[str, Entry, str, str]] = {}
+        self._key = state_key(job.recipe, unit.sink)
+        #: By position: the URN, its entry while in doubt, the record's digest, and how it counts.
+        self._sent: dict[int, tuple[str, Entry, str | None, str]] = {}
         #: The positions of the records that are not to be sent.
         self.withheld: list[int] = []
 
         mark, sends_all = config_mark(job.recipe), job.options.full or not job.recipe.incremental
+        processed = job.recipe.processors and attempt.store.outcome(unit_name("process", unit.part, unit.batch))
+        renamed = bool(processed and processed.tally.counts.get("renamed"))
         seen = {position: _summary(line, job.id, mark) for position, line in lines.items()}
-        known = attempt.changes.get(self._key, [urn for urn, _ in seen.values()])
+        known = self._entries([urn for urn, _ in seen.values()])
         updates: dict[str, bytes | None] = {}
         for position, (urn, entry) in seen.items():
-            old = Entry.from_json(known[urn]) if urn in known else None
-            kind = (
-                "added" if not old or old.digest is None else "unchanged" if old.digest == entry.digest else "changed"
-            )
-            if old and (old.old_edges or old.edges != entry.edges):
-                entry.old_edges = sorted({*old.edges, *old.old_edges} - {*entry.edges})
-            if job.options.dry_run or (kind == "unchanged" and not sends_all):
+            old, digest = known.get(urn), entry.digest
+            entry.digest, entry.renamed = old.digest if old else None, renamed
+            kind = "added" if entry.digest is None else "unchanged" if entry.digest == digest else "changed"
+            if old:
+                entry.follow(old)
+            if job.options.dry_run or (kind == "unchanged" and not sends_all and not entry.in_doubt):
                 self.withheld.append(position)
-                attempt.outcome.tally.count(kind)
+                tally.count(kind)
             else:
-                self._sent[position] = (urn, entry, str(entry.digest), kind)
-                entry.digest = None if kind == "added" else ""
-            if job.recipe.removals or position in self._sent or (old and old.config != mark):
-                updates[urn] = orjson.dumps(entry)
-                attempt.outcome.tally.count("marked", job.recipe.removals and not (old and old.run == job.id))
+                self._sent[position], entry.in_doubt = (urn, entry, digest, kind), True
+            if job.recipe.removals or entry.in_doubt or (old and old.config != mark):
+                known[urn], updates[urn] = entry, orjson.dumps(entry)
+                tally.count("marked", job.recipe.removals and not (old and old.run == job.id))
         if job.options.dry_run:
             # A dry run saves nothing, so what it saw goes with the run's own data.
             attempt.outcome.blob = attempt.blob_name()
             urns = orjson.dumps([urn for urn, _ in seen.values()])
             attempt.outcome.size = attempt.store.put(attempt.outcome.blob, urns, staged=True)
         elif updates:
-            attempt.ctx.remember()  # Raises if the unit has passed on: a worker that froze must not write old news.
+            attempt.require_lease()
             attempt.changes.put(self._key, updates)
 
     def save(self, fates: dict[int, Fate]) -> None:
+        if not self._sent:
+            return
+        tally = self._attempt.outcome.tally
+        try:
+            self._attempt.require_lease()
+        except Stopped:
+            self._doubt_again()
+            raise
         updates: dict[str, bytes | None] = {}
         for position, (urn, entry, digest, kind) in self._sent.items():
             if fates.get(position) == "delivered":
-                entry.digest = digest
-                updates[urn] = orjson.dumps(entry)
-                self._attempt.outcome.tally.count(kind)
+                updates[urn] = orjson.dumps(replace(entry, digest=digest, in_doubt=False))
+                tally.count(kind)
             elif position in fates and kind == "added":
                 updates[urn] = None
-                self._attempt.outcome.tally.count("unmarked")
-        if updates:
-            self._attempt.ctx.remember()
-            self._attempt.changes.put(self._key, updates)
+                tally.count("unmarked")
+        self._attempt.changes.put(self._key, updates)
+
+    def _doubt_again(self) -> None:
+        """After a freeze, what this attempt sent may have landed on top of something newer."""
+        ours = {urn: entry for urn, entry, *_ in self._sent.values()}
+        latest = ours | self._entries(list(ours))
+        self._attempt.changes.put(self._key, {urn: entry.doubted() for urn, entry in latest.items()})
+
+    def _entries(self, urns: list[str]) -> dict[str, Entry]:
+        return {urn: Entry.from_json(text) for urn, text in self._attempt.changes.get(self._key, urns).items()}
 
 
 def _summary(line: bytes, run: str, config: str) -> tuple[str, Entry]:

@@ -90,13 +90,16 @@ class _Batcher:
         self._lines, self._size, self._total = [], 0, self._total + count
         attempt.outcome.size += 1
         attempt.outcome.tally.count("extracted", count)
+        stale = {}
         if number < self._earlier:
             before = attempt.store.outcome(unit_name("batch", attempt.unit.part, number))
             if before and before.digest == digest:
                 return None
+            staged = attempt.store.outcomes(f"sink.{attempt.unit.part}.")
+            stale = {it.blob: it.size for name, it in staged.items() if it.blob and int(name.split(".")[2]) >= number}
         self._earlier = 0
         attempt.store.put(attempt.blob_name(number), data)
-        return Emitted(number, attempt.blob_name(number), digest, count, self._total)
+        return Emitted(number, attempt.blob_name(number), digest, count, self._total, stale)
 
 
 def _lines(ctx: Context, records: Iterator[Record]) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from meteor_tasks.pipeline.attempt import Attempt
 from meteor_tasks.pipeline.changes import Tracker
@@ -58,15 +59,17 @@ def remove(attempt: Attempt) -> None:
         records = [record for record in gone if record.entity.urn not in refused]
         for start in range(0, len(records), size):
             batch = Batch.of(attempt.ctx, records[start : start + size])
+            removals.doubt([record.entity.urn for record in batch])
             try:
                 _call(attempt, method, batch)
             finally:
                 fates = {records[start + position].entity.urn: fate for position, fate in batch.fates.items()}
                 refused |= {urn for urn, fate in fates.items() if fate == "rejected"}
                 attempt.ctx.memo["refused"] = list(refused)
-                removals.forget([urn for urn in fates if urn not in refused], is_whole)
+                removals.forget([urn for urn in fates if urn not in refused])
                 tally.count("settled", len(fates))
                 tally.count("removed", is_whole * list(fates.values()).count("delivered"))
+    removals.conclude()
 
 
 def _stage(attempt: Attempt, plugin: SnapshotSink) -> None:
@@ -92,16 +95,21 @@ def _stream(attempt: Attempt, plugin: StreamingSink) -> None:
         for start in range(0, len(positions), size):
             some = positions[start : start + size]
             batch = Batch(ctx, [lines[position] for position in some])
+            attempt.in_hand = partial(_delivered, batch, before=list(fates.values()).count("delivered"))
             try:
                 _call(attempt, plugin.write, batch)
             finally:
                 fates |= {some[index]: fate for index, fate in batch.fates.items()}
     finally:
-        if tracker and not ctx.stopping.is_set():
+        if tracker:
             tracker.save(fates)
         ctx.memo["settled"] = f"{settled | sum(1 << position for position in fates):x}"
         _count(attempt, fates)
         _note_host(attempt)
+
+
+def _delivered(batch: Batch, before: int) -> int:
+    return before + list(batch.fates.values()).count("delivered")
 
 
 def _call(attempt: Attempt, method: Callable[[Context, Batch], None], batch: Batch) -> None:

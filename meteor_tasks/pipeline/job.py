@@ -7,8 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
-from meteor_tasks.pipeline.ledger import Ledger, SinkEntry
+from meteor_tasks.pipeline.ledger import Ledger
 from meteor_tasks.pipeline.retry import RetryPolicy
+from meteor_tasks.pipeline.run_state import SinkEntry
 from meteor_tasks.plugin import Context, Plugin, Sink, SnapshotSink
 from meteor_tasks.plugin.template import Rendered
 from meteor_tasks.recipe.loader import build_recipe

@@ -8,123 +8,16 @@ the claim can change anything, so a message that is doubled or late does no harm
 sent again.
 """
 
-from dataclasses import dataclass, field
-from typing import Literal, Self
-
-import orjson
-
 from meteor_tasks.pipeline.retry import RetryPolicy
+from meteor_tasks.pipeline.run_state import SUSPECT_DEATHS, RunState, SinkEntry
 from meteor_tasks.pipeline.units import Emitted, Failure, Outcome, Unit, unit_name
 from meteor_tasks.plugin.errors import Stopped
 from meteor_tasks.plugin.tally import Tally
 
 MAX_DEATHS = 5
-#: A unit that kills its worker takes its neighbours with it. From here on, suspects are tried one at a time.
-SUSPECT_DEATHS = 3
 
 
-@dataclass(slots=True)
-class SinkEntry:
-    name: str
-    snapshot: bool = False
-    local: bool = False
-    tracked: bool = False
-    #: Records settled so far, which shows that the sink is alive.
-    progress: int = 0
-    retries: int = 0
-    #: Why it takes nothing more in this run.
-    stopped: str = ""
-    has_staged: bool = False
-    has_refused: bool = False
-
-
-@dataclass(slots=True)
-class Effects:
-    ready: list[Unit] = field(default_factory=list)
-    #: Outcomes to keep by name; None deletes one.
-    outcomes: dict[str, Outcome | None] = field(default_factory=dict)
-    unused_blobs: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Ledger:
-    id: str
-    recipe: str
-    identity: str
-    started_at: float
-    sinks: list[SinkEntry]
-    has_processors: bool = False
-    removals: bool = False
-    concurrency: int = 8
-    queue: str | None = None
-    dry_run: bool = False
-    limit: int | None = None
-    stop_on_sink_error: bool = False
-    window: int = 32
-    max_staged: int = 2**30
-    lease: float = 15
-    #: The waiting dispatcher, which takes the work of `local` sinks.
-    client: str = ""
-
-    stage: Literal["collecting", "committing", "removing", "done"] = "collecting"
-    units: dict[str, Unit] = field(default_factory=dict)
-    messages: int = 0
-    plan: str = ""
-    parts: int = 0
-    parts_released: int = 0
-    parts_done: int = 0
-    records: int = 0
-    staged: int = 0
-    source_retries: int = 0
-    last_retry: str = ""
-    #: Whether something could not be extracted or processed.
-    incomplete: bool = False
-    #: Whether anything at all went wrong.
-    failed: bool = False
-    cancelled: bool = False
-    #: Why the run was cut short.
-    aborted: str = ""
-
-    def __post_init__(self) -> None:
-        # Neither is saved. The store sets `now` from one clock for all hosts.
-        self._now = 0.0
-        self._effects = Effects()
-
-    def begin(self, now: float) -> Effects:
-        """Called by a store before a change, whose effects then gather in what it returns."""
-        self._now, self._effects = now, Effects()
-        return self._effects
-
-    def to_json(self) -> bytes:
-        return orjson.dumps(self)
-
-    @classmethod
-    def from_json(cls, text: bytes) -> Self:
-        data = orjson.loads(text)
-        data["sinks"] = [SinkEntry(**sink) for sink in data["sinks"]]
-        data["units"] = {name: Unit(**unit) for name, unit in data["units"].items()}
-        return cls(**data)
-
-    # What can be read off it
-
-    @property
-    def open_batches(self) -> int:
-        return len({(unit.part, unit.batch) for unit in self.units.values() if unit.batch is not None})
-
-    def is_local(self, unit: Unit) -> bool:
-        """Whether this unit produces output that belongs where the command was typed."""
-        sink = None if unit.sink is None else self.sinks[unit.sink]
-        return sink is not None and sink.local and (unit.step == "commit" or not sink.snapshot)
-
-    def is_ready(self, unit: Unit, early: float = 0) -> bool:
-        return not unit.token and not unit.parked and unit.not_before <= self._now + early
-
-    def is_overdue(self, unit: Unit) -> bool:
-        return not unit.parked and unit.due < self._now
-
-    def may_commit(self, sink: SinkEntry) -> bool:
-        return not (self.incomplete or sink.stopped or sink.has_refused) and self.limit is None
-
+class Ledger(RunState):
     # What an attempt does
 
     def start(self) -> None:
@@ -135,7 +28,7 @@ class Ledger:
         # A retry's message is timed by a worker's clock, which may be a little ahead.
         if unit is None or not (unit.token == token or self.is_ready(unit, early=1)):
             return None
-        unit.token, unit.holder, unit.due = token, holder, self._now + self.lease
+        unit.token, unit.holder, unit.due, unit.in_hand = token, holder, self._now + self.lease, 0
         return unit
 
     def renew(self, name: str, token: str) -> Unit:
@@ -155,6 +48,8 @@ class Ledger:
             # The store came back from a crash without the batches before it. The part must start again.
             raise Stopped
         self._truncate(unit, batch.number, batch.total)
+        self._effects.unused_blobs += batch.stale_pieces
+        self.staged -= sum(batch.stale_pieces.values())
         unit.batches, unit.blob = batch.number + 1, batch.blob
         outcome = Outcome(Tally({"records": batch.size}), digest=batch.digest)
         self._effects.outcomes[unit_name("batch", unit.part, batch.number)] = outcome
@@ -195,7 +90,8 @@ class Ledger:
     def resend(self, name: str, message: int) -> None:
         """The unit's message is nowhere to be found."""
         if (unit := self.units.get(name)) and unit.message == message and not unit.token:
-            unit.parked = False
+            if unit.parked:
+                unit.parked, unit.not_before = False, self._now
             self._open(unit)
 
     def expire(self, name: str) -> None:
@@ -231,15 +127,8 @@ class Ledger:
             self.aborted, self.cancelled = why, cancelled
         self.failed = True
         self.incomplete = self.incomplete or self.stage == "collecting"
-        self._drop([unit for unit in self.units.values() if not (unit.step == "commit" and unit.token)])
+        self._cut_short([unit for unit in self.units.values() if not (unit.step == "commit" and unit.token)])
         self._advance()
-
-    def describe(self, unit: Unit) -> str:
-        """As users read it. Counted from 1."""
-        words = [unit.step if unit.sink is None else f"{unit.step} {self.sinks[unit.sink].name}"]
-        words += [] if unit.part is None else [f"part {unit.part + 1}"]
-        words += [] if unit.batch is None else [f"batch {unit.batch + 1}"]
-        return ", ".join(words)
 
     # The rules
 
@@ -280,15 +169,17 @@ class Ledger:
             return
         # Every record is collected, so the snapshots are whole and still get written.
         self.aborted = why
-        self._drop(
-            [unit for unit in self.units.values() if unit.sink is not None and not self.sinks[unit.sink].snapshot]
-        )
+        self._cut_short([unit for each in self.sinks if not each.snapshot for unit in self._units_of(each)])
 
     def _stop(self, sink: SinkEntry, why: str) -> None:
         sink.stopped = sink.stopped or why
-        self._drop(
-            [u for u in self.units.values() if u.sink is not None and self.sinks[u.sink] is sink and not u.token]
-        )
+        self._drop([unit for unit in self._units_of(sink) if not unit.token])
+
+    def _cut_short(self, units: list[Unit]) -> None:
+        for unit in units:
+            if unit.sink is not None and unit.token:
+                self.sinks[unit.sink].cut_short += unit.in_hand
+        self._drop(units)
 
     def _postpone(self, unit: Unit, failure: Failure, policy: RetryPolicy) -> float | None:
         """The count starts again when the source or sink has got anywhere, through this unit or another."""

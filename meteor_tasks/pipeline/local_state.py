@@ -47,7 +47,7 @@ class SqliteChanges:
             self._connection.close()
 
     def _select(self, query: str, *values: str) -> list[tuple[str, bytes]]:
-        if not _path().exists():
+        if not os.path.exists(_path()):  # noqa: PTH110 (Path.exists raises for a folder that cannot be entered)
             return []
         with self._database() as database:
             return database.execute(query, values).fetchall()

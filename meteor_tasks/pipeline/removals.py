@@ -1,5 +1,7 @@
 """Which entities and edges a sink holds that are gone from the source. In any doubt, they stay."""
 
+from dataclasses import replace
+
 import orjson
 
 from meteor_tasks.pipeline.attempt import Attempt
@@ -30,7 +32,9 @@ class Removals:
                 self._sink.add(outcome.tally)
                 if outcome.blob:
                     self._seen_in_dry_run.update(orjson.loads(attempt.store.get(outcome.blob, staged=True)))
+        self._known = 0
         self._sort()
+        self._refuse_an_accident()
         kept_edges = self._edges_that_moved()
 
         def record(urn: str, entry: Entry, edges: list[Triple]) -> Record:
@@ -41,20 +45,25 @@ class Removals:
         self.entities = [record(urn, e, e.edges + e.old_edges) for urn, e in sorted(self._gone.items())]
         self.edges = [record(urn, entry, entry.old_edges) for urn, entry in sorted(self._trimmed.items())]
 
-    def forget(self, urns: list[str], is_whole: bool) -> None:
+    def doubt(self, urns: list[str]) -> None:
+        """Before the sink is asked. Should the answer be lost, a record that comes back is then sent again."""
+        self._attempt.require_lease()
+        self._attempt.changes.put(
+            self._key, {urn: (self._gone.get(urn) or self._trimmed[urn]).doubted() for urn in urns}
+        )
+
+    def forget(self, urns: list[str]) -> None:
         """The sink has removed these entities, or just their old edges."""
-        if is_whole:
-            self._attempt.changes.put(self._key, dict.fromkeys(urns))
-            return
-        for urn in urns:
-            self._trimmed[urn].old_edges = []
-        self._attempt.changes.put(self._key, {urn: orjson.dumps(self._trimmed[urn]) for urn in urns})
+        self._attempt.require_lease()
+        trimmed = {urn: orjson.dumps(replace(self._trimmed[urn], old_edges=[])) for urn in urns if urn in self._trimmed}
+        self._attempt.changes.put(self._key, {urn: trimmed.get(urn) for urn in urns})
+
+    def conclude(self) -> None:
+        """Keep the count that the next run's removals are weighed against."""
+        self._attempt.changes.put(f"{self._key}:known", {"count": b"%d" % (self._known - len(self._gone))})
 
     def _sort(self) -> None:
-        job, mark = self._attempt.job, config_mark(self._attempt.job.recipe)
-        # Warnings and filters speak of the source's URNs, which say nothing once a script has changed them.
-        renamed = bool(self._run.counts.get("renamed"))
-        spared = ("",) if renamed and self._run.spared else tuple(self._run.spared)
+        job, mark, spared = self._attempt.job, config_mark(self._attempt.job.recipe), tuple(self._run.spared)
         known, seen = set(), 0
         for urn, text in self._attempt.changes.scan(self._key):
             if hash(urn) in known:
@@ -63,20 +72,25 @@ class Removals:
             entry = Entry.from_json(text)
             is_seen = entry.run == job.id or urn in self._seen_in_dry_run
             seen += is_seen
-            if urn.startswith(spared):
+            if urn.startswith(spared) or (entry.renamed and spared):
                 continue
-            if is_seen and entry.old_edges:
+            if not is_seen:
+                if entry.config == mark or (not entry.renamed and self._is_still_selected(urn)):
+                    self._gone[urn] = entry
+            elif entry.old_edges and not any(end.startswith(spared) for edge in entry.old_edges for end in edge[1:]):
                 self._trimmed[urn] = entry
-            elif not is_seen and (entry.config == mark or (not renamed and self._is_still_selected(urn))):
-                self._gone[urn] = entry
-
-        counts = self._sink.counts
-        if not job.options.dry_run and seen < counts.get("marked", 0) - counts.get("unmarked", 0):
+        self._known = len(known)
+        if not job.options.dry_run and seen < self._sink.counts.get("marked", 0) - self._sink.counts.get("unmarked", 0):
             raise Permanent("part of the change state was lost during the run, so nothing was removed; run it again")
-        before, gone = len(known) - (0 if job.options.dry_run else counts.get("added", 0)), len(self._gone)
-        if gone > ALWAYS_ALLOWED and gone > before / 2 and not job.options.allow_removals:
+
+    def _refuse_an_accident(self) -> None:
+        options, gone = self._attempt.job.options, len(self._gone)
+        before = self._known - (0 if options.dry_run else self._sink.counts.get("added", 0))
+        # What failed runs have added since must not make the same loss look smaller.
+        before = min(before, int(self._attempt.changes.get(f"{self._key}:known", ["count"]).get("count", before)))
+        if gone > ALWAYS_ALLOWED and gone > before / 2 and not options.allow_removals:
             raise Permanent(
-                f"{gone:,} of the {before:,} known entities are gone, so nothing was removed; "
+                f"{gone:,} of the {max(gone, before):,} known entities are gone, so nothing was removed; "
                 "if that is right, run again with --allow-removals"
             )
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from meteor_tasks.pipeline.ledger import Ledger, SinkEntry
+from meteor_tasks.pipeline.ledger import Ledger
+from meteor_tasks.pipeline.run_state import SinkEntry
 from meteor_tasks.pipeline.units import Outcome
 from meteor_tasks.plugin.tally import Tally
 
@@ -105,7 +106,9 @@ def _add_sink(result: Result, ledger: Ledger, sink: SinkEntry, outcomes: list[Ou
     for outcome in outcomes:
         tally.add(outcome.tally, MAX_MESSAGES)
     counts = defaultdict(int, tally.counts)
-    entry = SinkResult(sink.name, counts["delivered"], retries=sink.retries, skipped=counts["skipped"])
+    entry = SinkResult(
+        sink.name, counts["delivered"] + ledger.in_hand(sink), retries=sink.retries, skipped=counts["skipped"]
+    )
     entry.output = next((outcome.location for outcome in outcomes if outcome.location), None)
     entry.host = next((outcome.host for outcome in outcomes if outcome.host), None)
     if sink.tracked:
@@ -125,7 +128,9 @@ def _add_sink(result: Result, ledger: Ledger, sink: SinkEntry, outcomes: list[Ou
         # Worked out by subtraction, so that no record can drop out of the count.
         entry.failed = 0 if is_trial else result.records - entry.delivered - entry.skipped - counts["withheld"]
         if entry.failed:
-            result.errors.append(f"{sink.name}: {entry.failed:,} of {result.records:,} records were not delivered")
+            # A run that is cut short does not wait to hear of the last records that it sent.
+            fate = "confirmed" if ledger.aborted and not sink.snapshot else "delivered"
+            result.errors.append(f"{sink.name}: {entry.failed:,} of {result.records:,} records were not {fate}")
         elif not (is_written or is_trial or result.errors):
             result.errors.append(f"{sink.name}: nothing was written")
         if sink.snapshot and not counts["committed"] and (entry.output or is_trial):

@@ -103,7 +103,11 @@ class Run:
             log.debug("%s: %s", ledger.recipe, ledger.describe(unit))
             try:
                 STEPS[unit.step](attempt)
-            except Exception as error:
+            except BaseException as error:
+                # On a main thread, anything but an `Exception` may be a signal that is ending the process.
+                is_exit = not isinstance(error, Exception) and threading.current_thread() is threading.main_thread()
+                if is_exit or isinstance(error, Stopped):
+                    raise
                 failure = self._failure(attempt, error)
             retry_in, ledger = self.store.update(lambda ledger: _close(ledger, attempt, failure))
             errors = [failure.message] if failure else attempt.outcome.tally.errors
@@ -111,7 +115,7 @@ class Run:
             span(done.counts, done.error)
         return done
 
-    def _failure(self, attempt: Attempt, error: Exception) -> Failure:
+    def _failure(self, attempt: Attempt, error: BaseException) -> Failure:
         message = explain(error, attempt.plugin, attempt.ctx)
         if attempt.unit.sink is None:
             of_many = attempt.unit.step == "extract" and attempt.ledger.parts > 1
@@ -150,7 +154,7 @@ class Run:
             try:
                 while not over.wait(attempt.ledger.lease / 10):
                     with suppress(PluginError):
-                        self.store.update(lambda ledger: ledger.renew(attempt.unit.name, attempt.unit.token))
+                        attempt.require_lease()
             except Stopped:
                 attempt.ctx.stopping.set()
 
@@ -183,7 +187,7 @@ def abort(store: RunStore, why: str, settings: Settings, *, cancelled: bool = Fa
         finish(store, store.update(lambda ledger: ledger.abort(why, cancelled=cancelled))[1], settings)
 
 
-def explain(error: Exception, configured: Configured[Plugin], ctx: Context) -> str:
+def explain(error: BaseException, configured: Configured[Plugin], ctx: Context) -> str:
     """An error from a plugin, masked and in words for users. A bug's traceback goes to the log."""
     module = (error.name or "") if isinstance(error, ImportError) else ""
     cures = [cure for name, cure in configured.plugin.drivers.items() if name.split(".")[0] == module.split(".")[0]]

@@ -34,7 +34,9 @@ class Unit:
     #: Retries in a row, and how far its source or sink had come at the last one.
     retries: int = 0
     progress: int = 0
-    #: What an extract has emitted so far.
+    #: Records that the attempt in hand had delivered at its last heartbeat.
+    in_hand: int = 0
+    #: What an extract has emitted so far, or the records that a sink has settled.
     batches: int = 0
     records: int = 0
     memo: dict[str, Any] = field(default_factory=dict)
@@ -58,6 +60,8 @@ class Emitted:
     size: int
     #: Records in the part up to the end of this batch.
     total: int
+    #: The size of each blob that was staged from the batches that it replaces.
+    stale_pieces: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

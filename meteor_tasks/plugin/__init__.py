@@ -2,7 +2,7 @@
 
 from meteor_tasks.plugin.base import Extractor, Part, Plugin, Processor, Sink, SnapshotSink, StreamingSink
 from meteor_tasks.plugin.batch import Batch
-from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.config import BaseConfig
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.errors import ConfigError, HttpError, Permanent, PluginError, Rejected, Transient
 from meteor_tasks.plugin.fields import Duration, Headers, Json, LocalPath, Refused, Secret, TextMap, Url
@@ -16,8 +16,8 @@ from meteor_tasks.plugin.secrets import SecretText, SecretUrl
 from meteor_tasks.plugin.selection import Selection, selection_field
 
 __all__ = [
+    "BaseConfig",
     "Batch",
-    "Config",
     "ConfigError",
     "Context",
     "Cursor",

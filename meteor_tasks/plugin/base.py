@@ -19,7 +19,7 @@ Part = Any
 
 
 class Plugin:
-    Config: ClassVar[type[configs.Config]] = configs.Config
+    Config: ClassVar[type[configs.BaseConfig]] = configs.BaseConfig
     #: The top-level modules that running it needs, each with the requirement that installs it.
     drivers: ClassVar[dict[str, str]] = {}
     tags: ClassVar[tuple[str, ...]] = ()

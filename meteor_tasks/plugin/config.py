@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from marshmallow import Schema, ValidationError, fields, pre_load
 
@@ -10,11 +10,14 @@ from meteor_tasks.plugin.fields import LocalPath, Url
 from meteor_tasks.plugin.secrets import SecretText
 
 
-class Config(Schema):
+class BaseConfig(Schema):
     """Reads a config as Meteor does: keys in any case, and `a, b` for a list. Unknown keys are errors.
 
     Nested sections subclass it too. A key with no value counts as absent.
     """
+
+    #: For a config whose keys are all the user's own: an example of one.
+    free_form: ClassVar[dict[str, Any] | None] = None
 
     @pre_load
     def _as_meteor_reads(self, data: Any, **_: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from marshmallow import ValidationError, fields
 
-from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.config import BaseConfig
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.errors import ConfigError
 from meteor_tasks.plugin.secrets import SecretText
@@ -56,7 +56,7 @@ class _KeyFile(fields.Field[ServiceAccountKey | None]):
         return ServiceAccountKey(written, info)
 
 
-class GoogleConfig(Config):
+class GoogleConfig(BaseConfig):
     service_account_base64 = _KeyFile(
         encoded=True, doc="A service account's key file, in base64. It wins over `service_account_json`."
     )

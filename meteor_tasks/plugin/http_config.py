@@ -2,11 +2,11 @@
 
 from marshmallow import fields, validate
 
-from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.config import BaseConfig
 from meteor_tasks.plugin.fields import Duration, Headers, LocalPath
 
 
-class HttpConfig(Config):
+class HttpConfig(BaseConfig):
     headers = Headers(load_default=dict, metadata={"doc": "Headers sent with every request."})
     timeout = Duration(load_default=30.0, metadata={"doc": "Longest wait for the server.", "tuning": True})
     ca_file = LocalPath(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from marshmallow import ValidationError, fields, validate, validates_schema
 
-from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.config import BaseConfig
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.errors import ConfigError, Permanent, PluginError, Rejected, Transient
 from meteor_tasks.plugin.fields import Duration, LocalPath, Secret
@@ -65,7 +65,7 @@ def _file(doc: str) -> LocalPath:
     return LocalPath(metadata={"doc": doc, "address": False})
 
 
-class _Switched(Config):
+class _Switched(BaseConfig):
     @validates_schema
     def _say_whether(self, data: dict[str, Any], **_: Any) -> None:
         # Or a forgotten line would send a password in clear.
@@ -107,12 +107,12 @@ class _Sasl(_Switched):
             raise ValidationError(problems)
 
 
-class _Auth(Config):
+class _Auth(BaseConfig):
     tls = fields.Nested(_Tls)
     sasl = fields.Nested(_Sasl)
 
 
-class KafkaConfig(Config):
+class KafkaConfig(BaseConfig):
     auth_config = fields.Nested(_Auth, load_default=dict, metadata={"tuning": True})
     timeout = Duration(
         load_default=30.0,

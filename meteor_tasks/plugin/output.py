@@ -7,7 +7,8 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,24 +47,25 @@ def write_whole(ctx: Context, path: Path, chunks: Iterable[bytes], *, append: bo
             with path.open("ab") as stream:
                 stream.writelines(chunks)
         else:
-            target = path.resolve()
-            with _locked(ctx, target.parent) if append else nullcontext():
-                if not (append and _already_appended(ctx, target)):
-                    _replace(ctx, target, chunks, append)
+            _replace(ctx, path.resolve(), chunks, append)
     except OSError as error:
         raise unreadable(path, error) from None
     return str(path)
 
 
 def _replace(ctx: Context, target: Path, chunks: Iterable[bytes], append: bool) -> None:
-    stem = f".{target.name[:100]}.{ctx.run_id}."
+    stem = f".{target.name[:50]}.{ctx.run_id}."
     # Deleting an earlier attempt's draft also keeps a frozen writer from renaming it later.
     for stale in target.parent.glob(glob.escape(stem) + "*.tmp"):
         stale.unlink(missing_ok=True)
-    draft = target.with_name(f"{stem}{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        with draft.open("xb+") as file:
-            if target.exists():
+    if append and _already_appended(ctx, target):
+        return
+    with ExitStack() as drafts:
+        while True:
+            draft = target.with_name(f"{stem}{uuid.uuid4().hex[:8]}.tmp")
+            file = drafts.enter_context(draft.open("xb+"))
+            drafts.callback(draft.unlink, missing_ok=True)
+            if version := _version(target):
                 _inherit(file, target, append)
             start, digest = file.tell(), hashlib.sha256()
             for chunk in chunks:
@@ -74,9 +76,20 @@ def _replace(ctx: Context, target: Path, chunks: Iterable[bytes], append: bool) 
             os.fsync(file.fileno())
             # Raises if the work has passed to another worker.
             ctx.remember(appended=[start, file.tell() - start, digest.hexdigest()] if append else None)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+            with _locked(ctx, target.parent) if append else nullcontext():
+                if not append or _version(target) == version:
+                    draft.replace(target)
+                    return
+            # Another run has appended meanwhile, so ours goes after that.
+            file.seek(start)
+            chunks = iter(partial(file.read, 2**20), b"")
+
+
+def _version(path: Path) -> tuple[int, int, int] | None:
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
 
 
 def _inherit(file: BinaryIO, target: Path, with_content: bool) -> None:
@@ -108,7 +121,7 @@ def _already_appended(ctx: Context, target: Path) -> bool:
 
 @contextmanager
 def _locked(ctx: Context, folder: Path) -> Iterator[None]:
-    """Two runs that append to one file take turns. The lock is on the folder, since the file is replaced."""
+    """Held for a moment only, so that a frozen writer blocks nobody. It is on the folder, as the file is replaced."""
     handle = os.open(folder, os.O_RDONLY)
     try:
         for _ in range(_LOCK_SECONDS * 50):
@@ -125,5 +138,10 @@ def _locked(ctx: Context, folder: Path) -> Iterator[None]:
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or a device, such as /dev/null, must be written to and never replaced."""
-    return path.exists() and not path.is_file()
+    """A pipe, a device, or the file that /dev/stdout leads to must be written to and never replaced."""
+    if not path.exists():
+        return False
+    with suppress(OSError):
+        if any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2)):
+            return True
+    return not path.is_file()

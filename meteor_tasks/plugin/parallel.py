@@ -13,7 +13,8 @@ R = TypeVar("R")
 def parallel_map(function: Callable[[T], R], items: Iterable[T], concurrency: int) -> Iterator[R]:
     """Like `map`, on `concurrency` threads. Results keep their order, and few are held at once."""
     if concurrency <= 1:
-        yield from map(function, items)
+        # Not `map`, which would take a stray StopIteration for the end of the items.
+        yield from (function(item) for item in items)
         return
     pool = ThreadPoolExecutor(concurrency)
     ahead: deque[Future[R]] = deque()

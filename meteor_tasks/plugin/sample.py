@@ -7,6 +7,8 @@ from marshmallow import Schema, fields
 
 def sample_config(schema: Schema) -> dict[str, Any]:
     """Every key that has an `example`, and the required sections that hold such keys."""
+    if example := getattr(schema, "free_form", None):
+        return dict(example)
     sample: dict[str, Any] = {}
     for name, field in schema.fields.items():
         if "example" in field.metadata:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from marshmallow import ValidationError, fields, validate, validates_schema
 
-from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.config import BaseConfig
 from meteor_tasks.plugin.fields import Duration
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class TengoSource(fields.Field["Program"]):
             raise ValidationError(str(error)) from None
 
 
-class ScriptConfig(Config):
+class ScriptConfig(BaseConfig):
     """The keys that go with a script's text. A subclass adds that, as a `TengoSource`."""
 
     engine = fields.String(

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import threading
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
@@ -111,17 +112,20 @@ class Masker:
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._spellings: frozenset[str] = frozenset()
-        self._pattern: re.Pattern[str] | None = None
+        self._compiled: tuple[frozenset[str], re.Pattern[str]] | None = None
+        self._adding = threading.Lock()
         self.add(*secrets)
 
     def add(self, *secrets: str) -> None:
-        self._spellings |= {spelling for secret in secrets if secret.strip() for spelling in _spellings(secret)}
-        self._pattern = None
+        with self._adding:
+            self._spellings |= {spelling for secret in secrets if secret.strip() for spelling in _spellings(secret)}
 
     def __call__(self, text: str) -> str:
-        if self._spellings:
-            pattern = self._pattern = self._pattern or _any_of(self._spellings)
-            text = pattern.sub(MASK, text)
+        if spellings := self._spellings:
+            # Kept with what it was made from, so that it cannot miss a secret that another thread has just added.
+            if not (compiled := self._compiled) or compiled[0] is not spellings:
+                compiled = self._compiled = (spellings, _any_of(spellings))
+            text = compiled[1].sub(MASK, text)
         return _USERINFO.sub(rf"\1{MASK}@", text)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from marshmallow import fields
 
-from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.config import BaseConfig
 from meteor_tasks.plugin.errors import ConfigError
 from meteor_tasks.plugin.naming import dotted
 
@@ -17,10 +17,12 @@ def selection_field(verb: str, *levels: str, **others: fields.Field[Any]) -> fie
     """`include = selection_field("include", "databases", "schemas", "tables")`, outermost level first."""
     outcome = "Only these" if verb == "include" else "Leave out these"
     lists: dict[str, fields.Field[Any]] = {
-        level: fields.List(fields.String(), metadata={"doc": f"{outcome} {level}, as names or globs."})
+        level: fields.List(
+            fields.String(), metadata={"doc": f"{outcome} {level.replace('_', ' ')}, as names or globs."}
+        )
         for level in levels
     }
-    return fields.Nested(Config.from_dict(lists | others), load_default=dict)
+    return fields.Nested(BaseConfig.from_dict(lists | others), load_default=dict)
 
 
 class Selection:

@@ -9,7 +9,7 @@ from marshmallow import fields, validate
 
 from meteor_tasks.plugin import lineage
 from meteor_tasks.plugin.base import Extractor, Part
-from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.config import BaseConfig
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.fields import Duration
 from meteor_tasks.plugin.naming import dotted, split_table_urn, table_urn
@@ -112,7 +112,7 @@ class Span:
         return (self.start is None or self.start[:depth] <= path) and (self.stop is None or path <= self.stop[:depth])
 
 
-class TablesConfig(Config):
+class TablesConfig(BaseConfig):
     """Subclasses add their address, and `include` and `exclude` made by `selection_field`."""
 
     column_lineage = lineage.column_lineage_field()

@@ -7,7 +7,7 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, validate, validates_schema
 
-from meteor_tasks.plugin.config import Config
+from meteor_tasks.plugin.config import BaseConfig
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.lineage import Query, Table, has_schemas
 from meteor_tasks.plugin.naming import DEFAULT_SCHEMAS, table_urn
@@ -26,7 +26,7 @@ _SERVICES = {
 _REACHED_AS = {"mariadb": "mysql", "redshift": "postgres"}
 
 
-class _Entry(Config):
+class _Entry(BaseConfig):
     connection = fields.String(
         metadata={
             "doc": "The tool's name or id for the connection; in dbt, the database. Without it, the entry is for "

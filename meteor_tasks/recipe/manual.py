@@ -78,7 +78,7 @@ def describe(kind: str, name: str, plugin: type[Plugin]) -> Description:
         requires=sorted(set(plugin.drivers.values())),
         installed=all(map(registry.has_module, plugin.drivers)),
         tested_against=plugin.tested_against,
-        config=list(config_keys(schema)),
+        config=[] if schema.free_form else list(config_keys(schema)),
         sample=sample_config(schema),
     )
 

@@ -81,7 +81,8 @@ class Document:
             known = {field.data_key or name: field for name, field in schema.fields.items()} if schema else {}
             for key, inner in messages.items():
                 if inner == ["Unknown field."]:
-                    yield self.problem((*keys, key), f"unknown key{did_you_mean(key, known)}")
+                    misplaced = "; a plugin's own keys go under config" if "config" in known else ""
+                    yield self.problem((*keys, key), f"unknown key{did_you_mean(key, known) or misplaced}")
                 elif key == "_schema":
                     yield from self.problems(inner, None, keys)
                 else:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from marshmallow import ValidationError, fields, validate
 
-from meteor_tasks.plugin import Config
+from meteor_tasks.plugin import BaseConfig
 
 if TYPE_CHECKING:
     from meteor_tasks.recipe.schedule import Schedule
@@ -13,7 +13,7 @@ MAX_PLUGINS = 100
 _NAME = validate.Regexp(r"[^\x00-\x1f]{1,200}\Z", error="must be one line of 1 to 200 characters")
 
 
-class ScheduleSchema(Config):
+class ScheduleSchema(BaseConfig):
     cron = fields.String(required=True, metadata={"doc": "Five fields, as in crontab."})
     timezone = fields.String(load_default="UTC", metadata={"doc": "A name such as Europe/Berlin."})
 
@@ -31,7 +31,7 @@ class ScheduleField(fields.Nested):
             raise ValidationError(str(error)) from None
 
 
-class PluginSchema(Config):
+class PluginSchema(BaseConfig):
     name = fields.String(required=True, metadata={"doc": "The plugin."})
     config = fields.Dict(metadata={"doc": "The plugin's own keys."})
 
@@ -47,7 +47,7 @@ class SourceSchema(PluginSchema):
     )
 
 
-class RecipeSchema(Config):
+class RecipeSchema(BaseConfig):
     name = fields.String(validate=_NAME, metadata={"doc": "A unique name. By default, the file's."})
     version = fields.String(
         required=True, validate=validate.OneOf(["v1beta1"], error="must be v1beta1"), metadata={"doc": "The format."}

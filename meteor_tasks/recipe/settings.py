@@ -7,7 +7,7 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, post_load, validate
 
-from meteor_tasks.plugin import Config, Refused
+from meteor_tasks.plugin import BaseConfig, Refused
 from meteor_tasks.plugin.yaml import Map
 from meteor_tasks.recipe.problems import Document, Invalid, Problem
 from meteor_tasks.recipe.variables import read_map
@@ -39,7 +39,7 @@ class _Choice(fields.String):
         return str(value).lower()
 
 
-class _SettingsSchema(Config):
+class _SettingsSchema(BaseConfig):
     log_level = _Choice(validate=validate.OneOf(LOG_LEVELS))
     max_retries = fields.Integer(validate=validate.Range(0, 10_000))
     retry_initial_interval_seconds = fields.Float(validate=validate.Range(0, 3600))

@@ -78,7 +78,7 @@ def test_the_json_schema_takes_our_recipes_and_catches_mistakes():
 
 def test_init_asks_on_a_terminal_and_refuses_to_guess_elsewhere():
     keyboard, terminal = pty.openpty()
-    os.write(keyboard, b"csv\n\nfile, console\nlabels\n")
+    os.write(keyboard, b"csv\n\nfile console\nlabls\nlabels\n")
     done = subprocess.run([BIN / "meteor", "recipe", "init", "r"], stdin=terminal, capture_output=True, check=True)
     recipe = yaml.safe_load(done.stdout)
     assert [each["name"] for each in (recipe["source"], *recipe["processors"], *recipe["sinks"])] == [

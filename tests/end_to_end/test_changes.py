@@ -1,6 +1,7 @@
 """`incremental` and `removals`, with the state in SQLite and in Redis."""
 
 import json
+import signal
 import sqlite3
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from meteor_tasks.pipeline.changes import Entry, state_key
 from meteor_tasks.recipe.loader import load_recipe
 from tests.support.project import FILE, TAPE, plugin
+from tests.support.servers import wait_for
 
 
 class Catalog:
@@ -75,7 +77,7 @@ def test_a_record_in_doubt_is_sent_again_even_if_it_changes_back(catalog):
     catalog.tables["a"] = {"v": 2}
     catalog.run(sinks=[plugin("tape", path="tape", trap=catalog.project.trap("a", "permanent"))], code=1)
     catalog.tables["a"] = {"v": 1}
-    assert (catalog.run(), catalog.sent()) == ((0, 1, 2, 0), ["a"])
+    assert (catalog.run(), catalog.sent()) == ((0, 0, 3, 0), ["a"])
 
 
 def test_nothing_is_removed_on_doubtful_grounds(catalog):
@@ -100,8 +102,57 @@ def test_losing_more_than_half_needs_to_be_allowed(catalog):
     catalog.tables = {f"t{n}": {} for n in range(10)} | {f"new{n}": {} for n in range(30)}
     assert (catalog.run(code=1)[3], catalog.sent("remove")) == (0, [])
     assert "11 of the 21 known entities are gone" in catalog.result["error"]
+    assert (catalog.run(code=1)[3], catalog.sent("remove")) == (0, []), "a second try must not get past the guard"
     flaky = plugin("tape", path="tape", trap=catalog.project.trap("remove", "transient"))
     assert catalog.run("--allow-removals", sinks=[flaky]) == (0, 0, 40, 11)
+
+
+def test_an_entity_whose_removal_went_unconfirmed_is_sent_when_it_returns(catalog):
+    catalog.run()
+    returning = catalog.tables.pop("b")
+    catalog.run(sinks=[plugin("tape", path="tape", trap=catalog.project.trap("removed", "permanent"))], code=1)
+    catalog.tables["b"] = returning
+    assert (catalog.run()[3], catalog.sent()) == (0, ["b"])
+
+
+def test_a_urn_that_comes_twice_keeps_the_edges_of_both(catalog):
+    catalog.tables |= {"a": {"edges": ["b"]}, "a'": {"edges": ["c"]}}
+    for _ in range(3):
+        assert (catalog.run()[3], catalog.sent("unlink"), catalog.sent()[-1]) == (0, [], "a'")
+
+
+def test_a_warning_spares_an_entity_that_a_script_renamed_and_the_edges_to_one(catalog):
+    rename = plugin("script", engine="tengo", script='if entity.name == "c" { entity.urn = "urn:other" }')
+    catalog.run(processors=[rename])
+    catalog.tables["c"] = {"warn": True}
+    assert catalog.run(processors=[rename])[3] == 0
+
+    catalog.tables = {"a": {"edges": ["b"]}, "b": {}}
+    catalog.run()
+    catalog.tables = {"a": {}, "b": {"warn": True}}
+    assert (catalog.run()[3], catalog.sent("unlink")) == (0, [])
+
+
+def test_a_retry_does_not_turn_unchanged_into_changed(catalog):
+    catalog.run()
+    assert catalog.run("--full", sinks=[plugin("tape", path="tape", trap=catalog.project.trap("b", "transient"))]) == (
+        0,
+        0,
+        3,
+        0,
+    )
+
+
+def test_what_a_frozen_worker_sends_late_is_put_right_by_the_next_run(fleet, user):
+    fleet.add_worker(count=2)
+    catalog, sinks = Catalog(user), [plugin("tape", path="tape", trap=user.trap("a", "freeze"))]
+    catalog.run(sinks=sinks)
+    catalog.tables["a"] = {"v": 2}
+    catalog.run(sinks=sinks)
+    for worker in fleet.workers:
+        worker.signal_all(signal.SIGCONT)
+    wait_for(lambda: "'nothing to do'" in fleet.logs() and len(catalog.sent()) == 4)
+    assert (catalog.run(sinks=sinks), catalog.sent()) == ((0, 0, 3, 0), ["a", "b", "c"])
 
 
 def test_staging_and_production_keep_two_states(catalog):
@@ -127,7 +178,7 @@ def test_state_of_format_1_opens_and_a_newer_one_is_refused(project):
     key = "ef60ddb5d52f9bc952c666aa395f5250:9585af31b69037d7948db0d09eefffc2"
     assert state_key(load_recipe(project.recipe(source, sinks), {}), 0) == key
     stored = b'{"type":"t","name":"n","source":"s","digest":"d","run":"r","config":"c",'
-    stored += b'"edges":[["a","b","c"]],"old_edges":[]}'
+    stored += b'"edges":[["a","b","c"]],"old_edges":[],"in_doubt":false,"renamed":false}'
     assert Entry.from_json(stored) == Entry("t", "n", "s", "d", "r", "c", [("a", "b", "c")])
 
     catalog.run()

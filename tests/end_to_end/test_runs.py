@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 import threading
 import time
 from collections import Counter
@@ -9,7 +10,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from tests.support.project import FILE, TAPE, numbers, plugin
+from tests.support.project import BIN, FILE, TAPE, numbers, plugin
 from tests.support.servers import free_port, wait_for
 
 MARK = plugin("mark")
@@ -98,6 +99,19 @@ def test_a_processor_error_fails_the_whole_run_and_names_the_record(either):
     ran = either.run(either.recipe(plugin("numbers"), [FILE], [plugin("mark", trap=either.trap(7, "permanent"))]))
     assert ran.code == 1 and ran.run["error"].startswith("mark: urn:numbers:s:number:7: refused")
     assert not (either / "out.ndjson").exists()
+
+
+def test_a_plugin_that_calls_exit_fails_like_any_other(either):
+    sink = plugin("trapped_file", path="out.ndjson", trap=either.trap("writing", "exit"))
+    ran = either.run(either.recipe(plugin("numbers"), [sink, TAPE]))
+    assert (ran.code, ran.run["error"], ran.run["sinks"][1]["delivered"]) == (1, "trapped_file: SystemExit: 3", 10)
+
+
+def test_a_file_sink_adds_to_standard_output_and_does_not_replace_it(either):
+    recipe = either.recipe(plugin("numbers"), [plugin("file", path="/dev/stdout")])
+    command = f"echo before > log; {BIN}/{' '.join(either.runner)} {recipe} >> log"
+    subprocess.run(command, shell=True, cwd=either.folder, env=either.env, check=True)
+    assert (either / "log").read_text().count("\n") == 11
 
 
 def test_a_missing_driver_names_what_to_install(either):
@@ -219,6 +233,16 @@ def test_ctrl_c_cancels_and_keeps_the_previous_output(either):
     either.release()
     assert (ran.code, ran.run["status"], (either / "out.ndjson").read_text()) == (1, "cancelled", "old\n")
     assert "Traceback" not in ran.err
+
+
+def test_a_cancelled_run_counts_what_a_batch_in_hand_had_delivered(either, serve):
+    server = serve(lambda request: time.sleep(0.1) or 200)
+    recipe = either.recipe(plugin("numbers", per_part=400), [http(server, concurrency=1)], name="slow")
+    started = either.start(*either.runner, recipe)
+    wait_for(lambda: len(server.requests) > 30)
+    started.process.send_signal(signal.SIGINT)
+    run = started.wait().run
+    assert 0 < run["sinks"][0]["delivered"] <= len(server.requests) and "were not confirmed" in run["errors"][-1]
 
 
 def test_a_running_recipe_is_not_started_again_but_another_scope_is(either):

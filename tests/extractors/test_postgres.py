@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
+from marshmallow import ValidationError
 
 from meteor_tasks.extractors.postgres import Postgres, catalog
 from meteor_tasks.extractors.postgres.server import Session
@@ -336,7 +337,7 @@ def test_a_wrong_password_is_not_retried(postgres):
 @pytest.mark.parametrize("password", ["hun%zzter2", "hun@ter2", "hun/ter2", "hun ter2", "12/ter2"])
 def test_an_unescaped_password_is_not_echoed(password, monkeypatch):
     monkeypatch.setattr(module("psycopg"), "connect", lambda **_: pytest.fail("it tried to connect"))
-    with pytest.raises(ConfigError) as raised:
+    with pytest.raises((ConfigError, ValidationError)) as raised:
         run_extractor(Postgres, {"connection_url": f"postgres://user:{password}@127.0.0.1/db"})
     assert "ter2" not in str(raised.value)
 

@@ -66,24 +66,22 @@ def test_a_whole_worker_is_killed_in_a_detached_run(fleet, user, step):
 @pytest.mark.parametrize("step", ["extract", "process", "writing"])
 def test_a_frozen_worker_that_wakes_later_changes_nothing(fleet, user, step):
     fleet.add_worker(count=2)
-    recipe = trapped_recipe(user, step, "freeze")
-    # An appending writer holds a lock while it is frozen, so there the other only waits for it.
-    recipe.write_text(recipe.read_text().replace("overwrite: false", "overwrite: true"))
-    run = waited(user, detached(user, recipe))
+    run = waited(user, detached(user, trapped_recipe(user, step, "freeze")))
     written = (user / "out.ndjson").stat().st_ino
     for worker in fleet.workers:
         worker.signal_all(signal.SIGCONT)
     wait_for(lambda: "'nothing to do'" in fleet.logs() and len(fleet.roster()) == 2, what="the worker to wake")
-    assert (run["status"], user.names()) == ("succeeded", numbers(1400, "+"))
+    assert_whole(user, fleet, run)
     assert (user / "out.ndjson").stat().st_ino == written
-    assert set(user.taped()) == set(numbers(1400, "+")) and not fleet.run_keys()
 
 
 def test_a_part_restarts_half_way_and_the_source_has_changed(fleet, user):
     fleet.add_worker()
     (user / "generation").write_text("first")
-    source = plugin("numbers", per_part=1700, generation="generation", trap=user.trap(1600, "wait"))
-    started = user.start("meteor-dispatch", user.recipe(source, [plugin("file", path="out", overwrite=False), TAPE]))
+    source = plugin("numbers", per_part=1700, padding=2000, generation="generation", trap=user.trap(1600, "wait"))
+    recipe = user.recipe(source, [plugin("file", path="out", overwrite=False), TAPE])
+    # Room for one reading of the part, and not for two.
+    started = user.start("meteor-dispatch", recipe, METEOR_TASKS_MAX_STAGED_MB=0.7)
     wait_for(lambda: user.hits() and len(user.taped()) == 1500)
     (user / "generation").write_text("second")
     signal_pid(user, signal.SIGKILL)

@@ -6,9 +6,10 @@ from contextlib import suppress
 
 import pytest
 
-from meteor_tasks.pipeline.ledger import MAX_DEATHS, Ledger, SinkEntry
+from meteor_tasks.pipeline.ledger import MAX_DEATHS, Ledger
 from meteor_tasks.pipeline.report import in_order, make_result
 from meteor_tasks.pipeline.retry import RetryPolicy
+from meteor_tasks.pipeline.run_state import SinkEntry
 from meteor_tasks.pipeline.units import Emitted, Failure, Outcome
 from meteor_tasks.plugin.errors import Stopped
 from meteor_tasks.plugin.tally import Tally
@@ -125,6 +126,19 @@ def test_stop_on_sink_error_still_commits_a_snapshot_that_is_whole():
     close("plan", Outcome(size=1)), close("extract.0", Outcome(size=1)), close("sink.0.0.0", Outcome(), Failure("401"))
     close("sink.0.0.1", Outcome(blob="staged"))
     assert list(ledger.units) == ["commit.1"] and ledger.may_commit(ledger.sinks[1]) and ledger.failed
+
+
+def test_a_suspect_holds_up_the_others_for_a_few_leases_only():
+    ledger = Ledger("id", "r", "i", 0, [], lease=15)
+    ledger.start()
+    for _ in range(3):
+        ledger.claim("plan", "t", ""), ledger.lose("plan", "t", "")
+    unit = ledger.units["plan"]
+    assert not ledger.claim("plan", "t", "") and not ledger.is_on_trial(unit)
+    ledger.begin(100), ledger.resend("plan", unit.message)
+    assert ledger.is_on_trial(unit) and ledger.claim("plan", "t", "")
+    ledger.begin(161)
+    assert not ledger.is_on_trial(unit)
 
 
 def test_backoff_doubles_with_jitter_up_to_a_minute_and_honours_retry_after():

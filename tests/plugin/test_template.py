@@ -28,6 +28,7 @@ def value(template, **variables):
         ("{{ urlquery .url }} {{ .url | urlquery }}", "p%40ss%2Fw+rd p%40ss%2Fw+rd"),
         ("{{ url | urlencode }}", "p%40ss%2Fw%20rd"),
         ("{{ eq .a .a }}", "true"),
+        ("{{ list.split(',') }}/{{ none }}", "m,n/"),
         ("a{{/* it's a comment */}}b", "ab"),
         ("{{ unset | default('0123') }}", "0123"),
         ("{{ a if not unset else b }}", "x"),

@@ -1,10 +1,10 @@
 import pytest
 
-from meteor_tasks.plugin import Config, Context
+from meteor_tasks.plugin import BaseConfig, Context
 from meteor_tasks.plugin.lineage import Table
 from meteor_tasks.plugin.warehouses import TEMPLATED, Connection, Warehouses, warehouses_field
 
-SCHEMA = Config.from_dict({"warehouses": warehouses_field()})()
+SCHEMA = BaseConfig.from_dict({"warehouses": warehouses_field()})()
 SHOP = Connection("Shop", "postgresql", 7, "shop")
 PROD = {"service": "postgres", "scope": "prod"}
 ORDERS = Table(None, None, "orders")

@@ -89,6 +89,11 @@ def test_every_problem_is_reported_with_its_line():
         (SOURCE + "sinks: []", "r.yaml:3: sinks: must list from 1 to 100 sinks"),
         (SOURCE + "sinks: [console]", "r.yaml:3: sinks[0]: must be a map"),
         (SOURCE + "sinks: console", "r.yaml:3: sinks[0]: must be a map"),
+        (SOURCE + "sinks: [{name: console, format: json}]", "unknown key; a plugin's own keys go under config"),
+        (
+            WHOLE.replace("csv", "postgres").replace("path: data", "connection_url: 'postgres://u:p@s/s@h'"),
+            "percent-encode",
+        ),
         (WHOLE + "sinks: []", "r.yaml:4: this key is already on line 3"),
         (WHOLE + "SINKS: []", "sinks: is given twice"),
         (WHOLE + "---\n" + WHOLE, "r.yaml:5: a second YAML document"),

@@ -83,21 +83,26 @@ def _range(*bounds: int) -> range:
     return numbers
 
 
-def _as_go_prints(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def _as_text(value: object) -> str:
+    """Booleans as Go prints them, and a list as any key that takes one reads it."""
+    if isinstance(value, Mapping):
+        raise _LimitError("this value is a map; name one of its keys")
+    if isinstance(value, list):
+        return ",".join(map(_as_text, value))
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _eq(first: object, *others: object) -> bool:
     """Variables are text, so `eq .port 5432` compares text. An unset one equals the empty text."""
-    texts = ["" if isinstance(value, _Unset) else _as_go_prints(value) for value in (first, *others)]
+    texts = ["" if isinstance(value, _Unset) else _as_text(value) for value in (first, *others)]
     return texts[0] in texts[1:]
 
 
 def _growing(function: Callable[[Any], str]) -> Callable[[Any], str]:
-    return lambda value: _bounded(function(value if isinstance(value, list | dict) else _as_go_prints(value)))
+    return lambda value: _bounded(function(value if isinstance(value, list | dict) else _as_text(value)))
 
 
-_environment = _Sandbox(undefined=_Unset, finalize=_as_go_prints, optimized=False)
+_environment = _Sandbox(undefined=_Unset, finalize=_as_text, optimized=False)
 _environment.globals = {"range": _range, "_bounded": _bounded, "_eq": _eq}
 _environment.filters = {name: _environment.filters[name] for name in _FILTERS.split()} | {
     "replace": _replace,

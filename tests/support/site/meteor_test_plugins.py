@@ -11,7 +11,7 @@ from pathlib import Path
 from marshmallow import fields
 
 from meteor_tasks.plugin import (
-    Config,
+    BaseConfig,
     Edge,
     Extractor,
     LocalPath,
@@ -24,7 +24,7 @@ from meteor_tasks.plugin import (
 from meteor_tasks.sinks.file import File
 
 
-class TrapConfig(Config):
+class TrapConfig(BaseConfig):
     """The first `times` that a plugin passes the point `at`, it leaves a file in `folder` and does `action`."""
 
     folder = LocalPath(required=True)
@@ -33,7 +33,7 @@ class TrapConfig(Config):
     times = fields.Integer(load_default=1)
 
 
-class Trapped(Config):
+class Trapped(BaseConfig):
     trap = fields.Nested(TrapConfig)
     password = Secret()
 
@@ -68,6 +68,8 @@ def passing(config, point):
             raise Permanent(f"refused {secret}")
         case "bug":
             raise KeyError(secret)
+        case "exit":
+            raise SystemExit(3)
         case "import":
             import no_such_driver  # noqa: F401
 
@@ -115,7 +117,7 @@ class Numbers(Extractor):
 
 
 class Listed(Extractor):
-    """The entities in a JSON file: `{name: {"edges": [names], "warn": true, ...properties}}`."""
+    """The entities in a JSON file: `{name: {"edges": [names], "warn": true, ...properties}}`. `a'` is `a` again."""
 
     class Config(Trapped):
         path = LocalPath(required=True)
@@ -124,7 +126,7 @@ class Listed(Extractor):
     def extract(self, ctx, part):
         for name, properties in json.loads(Path(self.config["path"]).read_text()).items():
             passing(self.config, name)
-            urn = ctx.urn("table", name)
+            urn = ctx.urn("table", name.rstrip("'"))
             edges = [Edge("references", urn, ctx.urn("table", other)) for other in properties.pop("edges", [])]
             if properties.get("warn"):
                 ctx.warn(f"{name} vanished", spare=urn)
@@ -162,6 +164,7 @@ class Tape(StreamingSink):
     def remove(self, ctx, batch):
         passing(self.config, "remove")
         self._note("remove", [record.entity.name for record in batch])
+        passing(self.config, "removed")
 
     def remove_edges(self, ctx, batch):
         self._note("unlink", [f"{r.entity.name}>{e.target_urn.rpartition(':')[2]}" for r in batch for e in r.edges])
