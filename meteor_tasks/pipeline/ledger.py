@@ -8,6 +8,8 @@ the claim can change anything, so a message that is doubled or late does no harm
 sent again.
 """
 
+from dataclasses import dataclass
+
 from meteor_tasks.pipeline.retry import RetryPolicy
 from meteor_tasks.pipeline.run_state import SUSPECT_DEATHS, RunState, SinkEntry
 from meteor_tasks.pipeline.units import Emitted, Failure, Outcome, Unit, unit_name
@@ -17,6 +19,7 @@ from meteor_tasks.plugin.tally import Tally
 MAX_DEATHS = 5
 
 
+@dataclass  # orjson knows a dataclass only by its own decorator
 class Ledger(RunState):
     # What an attempt does
 
