@@ -1,4 +1,3 @@
-import os
 import re
 from collections.abc import Iterator
 from datetime import datetime
@@ -91,8 +90,8 @@ class ApplicationYaml(Extractor):
     The owner is `urn:user:` and the team's email, or its id if it has none. The file may hold 1 MiB.
 
     The file is a template, as a recipe is: `{{ .project_url }}` stands for the environment variable
-    `CI_PROJECT_URL`, and one that is not set is an error. File and variables are those of the process that
-    extracts, so in a CI job use `meteor run`: a worker has its own environment.
+    `CI_PROJECT_URL`, and one that is not set is an error. The variables are those of the command that
+    starts the run, also on a fleet. The file is opened by the worker.
 
     ### From Meteor
 
@@ -122,7 +121,7 @@ class ApplicationYaml(Extractor):
         )
 
     def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
-        app = self._read()
+        app = self._read(ctx)
         urn = ctx.urn("application", app["name"])
         owner = app["team"].get("email") or app["team"].get("id")
         edges = [Edge("owned_by", urn, f"urn:user:{owner}")] if owner else []
@@ -132,15 +131,18 @@ class ApplicationYaml(Extractor):
         properties = {key: app[key] for key in keys if app.get(key)}
         yield ctx.record(urn, "application", app["name"], properties, edges, app.get("description"))
 
-    def _read(self) -> Any:
-        path, prefix = self.config["file"], self.config["env_prefix"].upper().removesuffix("_") + "_"
+    def reads_variable(self, name: str) -> bool:
+        return name.upper().startswith(self._prefix)
+
+    @property
+    def _prefix(self) -> str:
+        return str(self.config["env_prefix"]).upper().removesuffix("_") + "_"
+
+    def _read(self, ctx: Context) -> Any:
+        path, prefix = self.config["file"], self._prefix
         # A CI job's clone URL holds its token.
         without_passwords = Masker()
-        variables = {
-            name[len(prefix) :].lower(): without_passwords(value)
-            for name, value in os.environ.items()
-            if name.upper().startswith(prefix)
-        }
+        variables = {name[len(prefix) :].lower(): without_passwords(value) for name, value in ctx.environ.items()}
         try:
             document = render(read_text(path, MAX_BYTES), variables, hint=f"; set {prefix}{{NAME}}").parse()
             return Application().load({} if document is None else document)

@@ -1,7 +1,9 @@
 """One run of a recipe: all that any process needs in order to do a piece of it."""
 
+import os
 import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -32,6 +34,8 @@ class Job:
     options: Options = field(default_factory=Options)
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     started_at: float = field(default_factory=time.time)
+    #: The user's environment; on a worker, the part of it that the extractor reads.
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ, repr=False)
 
     @property
     def policy(self) -> RetryPolicy:
@@ -45,6 +49,7 @@ class Job:
             recipe=self.recipe.name,
             run_id=self.id,
             started_at=datetime.fromtimestamp(self.started_at, UTC),
+            environ=self._variables_read(),
             mask=self.recipe.mask,
             backoff=None if isinstance(configured.plugin, Sink) else self.policy.delay,
             **parts,
@@ -88,10 +93,16 @@ class Job:
             "options": asdict(self.options),
             "id": self.id,
             "started_at": self.started_at,
+            "environ": self._variables_read(),
         }
 
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> Self:
         source = data["recipe"]
         recipe = build_recipe(source["file"], Rendered(**source["rendered"]), Path(source["folder"]))
-        return cls(recipe, Settings(**data["settings"]), Options(**data["options"]), data["id"], data["started_at"])
+        settings, options = Settings(**data["settings"]), Options(**data["options"])
+        return cls(recipe, settings, options, data["id"], data["started_at"], data["environ"])
+
+    def _variables_read(self) -> dict[str, str]:
+        names = filter(self.recipe.source.plugin.reads_variable, self.environ)
+        return {name: os.fsencode(self.environ[name]).decode(errors="replace") for name in names}

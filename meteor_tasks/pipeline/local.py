@@ -65,7 +65,7 @@ class LocalSession(Session):
             job = self._waiting.popleft()
             try:
                 self._stores[job.id] = MemoryStore(job, self._changes, self._ended.put)
-            except Permanent as error:
+            except (Permanent, OSError) as error:
                 self.refuse(job, str(error))
             else:
                 self._stores[job.id].update(Ledger.start)

@@ -71,6 +71,10 @@ class Extractor(Plugin, ABC):
         """JSON data, free of secrets, that tells this source from another of its kind."""
         return configs.address_of(self.config, self.Config())
 
+    def reads_variable(self, name: str) -> bool:
+        """Whether this variable of the user's environment is to travel with the run, into `ctx.environ`."""
+        return False
+
     def covers(self, ctx: Context, urn: str) -> bool:
         """Whether this config would collect `urn` if it existed.
 

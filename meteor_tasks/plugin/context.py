@@ -29,6 +29,8 @@ class Context:
     recipe: str = ""
     run_id: str = ""
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+    #: Those variables of the environment in which the command was typed that the extractor reads.
+    environ: Mapping[str, str] = field(default_factory=dict, repr=False)
     mask: Masker = field(default_factory=Masker)
     tally: Tally = field(default_factory=Tally)
     stopping: threading.Event = field(default_factory=threading.Event)

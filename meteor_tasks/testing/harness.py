@@ -1,5 +1,6 @@
 """Calls a plugin as the runner would, but once, on this thread, and lets its errors through."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -55,6 +56,7 @@ def load(kind: type[P], config: Mapping[str, Any], scope: str = "test") -> tuple
     if isinstance(plugin, Extractor):
         target = f"{kind.__module__}:{kind.__name__}"
         names = [entry.name for entry in entry_points(group="meteor_tasks.extractors") if entry.value == target]
+        ctx.environ = {name: value for name, value in os.environ.items() if plugin.reads_variable(name)}
         ctx.service = plugin.service or (names[0] if names else kind.__name__.lower())
     if not isinstance(plugin, Sink):
         ctx.backoff = lambda retries, _: 0.01 if retries < 3 else None

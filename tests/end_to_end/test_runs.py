@@ -256,6 +256,12 @@ def test_a_running_recipe_is_not_started_again_but_another_scope_is(either):
     first.wait().ok()
 
 
+def test_an_extractor_gets_the_environment_of_the_command_and_not_the_workers(either):
+    (either / "app.yaml").write_text("name: {{ .project }}\nid: 1")
+    either.run(either.recipe(plugin("application_yaml", file="app.yaml"), [FILE]), CI_PROJECT="orders").ok()
+    assert either.names() == ["orders"]
+
+
 def test_json_logs_carry_the_run_id(either):
     ran = either.run(either.recipe(plugin("numbers"), [FILE]), METEOR_TASKS_LOG_FORMAT="json").ok()
     assert [json.loads(line)["run_id"] for line in ran.err.splitlines()] == [ran.run["id"]]

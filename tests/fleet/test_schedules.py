@@ -46,7 +46,7 @@ def test_edits_are_picked_up_a_broken_recipe_is_reported_and_no_run_is_doubled(f
 def test_celery_beat_runs_a_recipe_on_the_workers(dispatching):
     (dispatching / "vars.yaml").write_text("out: out.ndjson")
     sink = plugin("file", path="{{ .out }}")
-    dispatching.recipe(plugin("numbers"), [sink], file="all/a.yaml", schedule="*/2 * * * * *")
+    dispatching.recipe(plugin("numbers"), [sink], name="scheduled", file="all/a.yaml", schedule="*/2 * * * * *")
     dispatching.start(
         "celery", "-A", "meteor_tasks", "beat", METEOR_TASKS_RECIPES="all", METEOR_TASKS_VARIABLES="vars.yaml"
     )
