@@ -119,7 +119,7 @@ def main(seed, least_faults):
         server = stack.enter_context(web_server(answer, BRIDGE, keeps_requests=False))
         user = stack.enter_context(closing(fleet.project(folder)))
         del user.env["RETRY_INITIAL_INTERVAL_SECONDS"]
-        source = plugin("numbers", parts=PARTS, per_part=RECORDS // PARTS, padding=200, seconds=1)
+        source = plugin("numbers", parts=PARTS, per_part=RECORDS // PARTS, padding=200, seconds=5)
         sinks = [plugin("http", url=server.url), plugin("file", path="out.ndjson", overwrite=False)]
         started = user.start("meteor-dispatch", user.recipe(source, sinks, [plugin("mark")]))
         over = threading.Event()
@@ -128,7 +128,7 @@ def main(seed, least_faults):
 
         busy, deadline = {}, time.monotonic() + 1800
         kinds = ["kill_child"] * 3 + ["kill_worker"] * 3 + ["freeze_worker", "cut_link"] * 2 + ["restart_redis"]
-        while time.sleep(chance.uniform(1, 7)) or (started.process.poll() is None and time.monotonic() < deadline):
+        while time.sleep(chance.uniform(1, 5)) or (started.process.poll() is None and time.monotonic() < deadline):
             kind = chance.choice(kinds)
             target = "redis" if kind == "restart_redis" else chance.randrange(HOSTS)
             if target not in busy or not busy[target].is_alive():
