@@ -26,7 +26,7 @@ from tests.support.project import numbers, plugin
 from tests.support.servers import end
 from tests.support.web import web_server
 
-RECORDS, PARTS, HOSTS = 200_000, 100, 3
+RECORDS, PARTS, HOSTS = 200_000, 200, 3
 # Loopback addresses cannot cross a link. These are set aside for benchmarks, and exist only in our namespaces.
 BRIDGE, HOST = "198.18.0.1", "198.18.0.{}".format
 
@@ -119,7 +119,7 @@ def main(seed, least_faults):
         server = stack.enter_context(web_server(answer, BRIDGE, keeps_requests=False))
         user = stack.enter_context(closing(fleet.project(folder)))
         del user.env["RETRY_INITIAL_INTERVAL_SECONDS"]
-        source = plugin("numbers", parts=PARTS, per_part=RECORDS // PARTS, padding=200, seconds=5)
+        source = plugin("numbers", parts=PARTS, per_part=RECORDS // PARTS, padding=200, seconds=1)
         sinks = [plugin("http", url=server.url), plugin("file", path="out.ndjson", overwrite=False)]
         started = user.start("meteor-dispatch", user.recipe(source, sinks, [plugin("mark")]))
         over = threading.Event()
@@ -128,7 +128,7 @@ def main(seed, least_faults):
 
         busy, deadline = {}, time.monotonic() + 1800
         kinds = ["kill_child"] * 3 + ["kill_worker"] * 3 + ["freeze_worker", "cut_link"] * 2 + ["restart_redis"]
-        while time.sleep(chance.uniform(1, 5)) or (started.process.poll() is None and time.monotonic() < deadline):
+        while time.sleep(chance.uniform(1, 4)) or (started.process.poll() is None and time.monotonic() < deadline):
             kind = chance.choice(kinds)
             target = "redis" if kind == "restart_redis" else chance.randrange(HOSTS)
             if target not in busy or not busy[target].is_alive():

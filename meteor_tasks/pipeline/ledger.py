@@ -54,6 +54,8 @@ class Ledger(RunState):
         self._effects.unused_blobs += batch.stale_pieces
         self.staged -= sum(batch.stale_pieces.values())
         unit.batches, unit.blob = batch.number + 1, batch.blob
+        if unit.batches > unit.furthest:
+            unit.furthest, unit.deaths = unit.batches, 0
         outcome = Outcome(Tally({"records": batch.size}), digest=batch.digest)
         self._effects.outcomes[unit_name("batch", unit.part, batch.number)] = outcome
         if self.has_processors:

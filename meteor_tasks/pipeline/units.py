@@ -28,7 +28,9 @@ class Unit:
     not_before: float = 0
     #: When to look after it: its lease ends, or its message should have arrived.
     due: float = 0
+    #: Attempts in a row that died without getting further, and the most batches that any has emitted.
     deaths: int = 0
+    furthest: int = 0
     #: Held back after several deaths, until it can be tried with no other such unit running.
     parked: bool = False
     #: Retries in a row, and how far its source or sink had come at the last one.

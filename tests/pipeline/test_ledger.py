@@ -141,6 +141,23 @@ def test_a_suspect_holds_up_the_others_for_a_few_leases_only():
     assert not ledger.is_on_trial(unit)
 
 
+def test_deaths_do_not_count_against_a_part_that_gets_further_each_time():
+    ledger = Ledger("id", "r", "i", 0, [], parts=1, plan="p")
+    ledger.start(), ledger.claim("plan", "t", ""), ledger.close("plan", "t", Outcome(size=1), None, POLICY)
+
+    def die_after(batch):
+        ledger.resend("extract.0", ledger.units["extract.0"].message), ledger.claim("extract.0", "t", "")
+        ledger.emit("extract.0", "t", Emitted(batch, str(ledger.messages), "", 1, batch + 1))
+        ledger.lose("extract.0", "t", "killed")
+
+    for batch in range(20):
+        die_after(batch)
+    assert not ledger.failed
+    for _ in range(MAX_DEATHS - 1):
+        die_after(19)
+    assert "lost its worker 5 times" in ledger.aborted
+
+
 def test_backoff_doubles_with_jitter_up_to_a_minute_and_honours_retry_after():
     policy = RetryPolicy(7, 5)
     for retries, middle in enumerate([5, 10, 20, 40, 60, 60, 60]):
