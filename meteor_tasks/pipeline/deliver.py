@@ -104,6 +104,8 @@ def _stream(attempt: Attempt, plugin: StreamingSink) -> None:
         if tracker:
             tracker.save(fates)
         ctx.memo["settled"] = f"{settled | sum(1 << position for position in fates):x}"
+        # Else the decoded batch would stay in memory until the garbage collector comes.
+        attempt.in_hand = lambda: 0
         _count(attempt, fates)
         _note_host(attempt)
 
