@@ -38,7 +38,7 @@ def stand_in(name):
     return f"{scheme}://user:password@example.com/db" if re.search("url|dsn|host", name) else "e30="
 
 
-@pytest.mark.parametrize("text", recipes())
+@pytest.mark.parametrize("text", list(recipes()))
 def test_every_recipe_lints_clean(text, tmp_path):
     (tmp_path / "recipe.yaml").write_text(text)
     variables = {name: stand_in(name) for name in re.findall(r"\{\{[^}]*\.([a-z_0-9]+)", text)}
