@@ -22,7 +22,6 @@ docs: $(VENV)/everything
 
 # ARGS=--peers also installs and runs DataHub and Amundsen.
 bench: $(VENV)/everything
-	bash .ci/setup/bigquery.sh
 	$(BIN)/python -m benchmarks $(ARGS)
 
 chaos: $(VENV)/everything

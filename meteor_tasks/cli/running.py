@@ -94,13 +94,14 @@ def _prepare(
     limit: int | None,
     **flags: bool,
 ) -> _Request:
-    from meteor_tasks.pipeline import logs, telemetry
+    from meteor_tasks.pipeline import logs, memory, telemetry
     from meteor_tasks.pipeline.job import Job, Options
     from meteor_tasks.pipeline.report import Result
     from meteor_tasks.recipe.loader import load_all, recipe_files
     from meteor_tasks.recipe.settings import DEFAULT_FILE, load_settings
     from meteor_tasks.recipe.variables import load_variables
 
+    memory.share_one_heap()
     settings = load_settings(config)
     logs.to_stderr(log_level or settings.log_level, settings.log_format)
     if settings.otel_enabled and not telemetry.is_installed():

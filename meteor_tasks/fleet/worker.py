@@ -21,7 +21,7 @@ from meteor_tasks.fleet.fleet import Fleet
 from meteor_tasks.fleet.key import CURE, load_key
 from meteor_tasks.fleet.recovery import TICK_SECONDS, Recovery
 from meteor_tasks.fleet.tasks import holder, queues_of
-from meteor_tasks.pipeline import logs, telemetry
+from meteor_tasks.pipeline import logs, memory, telemetry
 from meteor_tasks.plugin import Permanent
 from meteor_tasks.recipe import registry
 from meteor_tasks.recipe.problems import Invalid
@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 def install(app: Celery) -> None:
     mend_kombu()
+    memory.share_one_heap()
     app.steps["consumer"].add(Membership)
     signals.worker_init.connect(_keep_to_itself)
     signals.after_setup_logger.connect(_guard_logs)

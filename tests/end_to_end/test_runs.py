@@ -126,6 +126,16 @@ def test_an_oversized_record_is_named_and_the_rest_go_on(either):
     assert ran.run["error"] == "urn:listed:s:table:big: the record is larger than the limit of 16 MiB"
 
 
+def test_a_run_with_many_threads_and_a_huge_record_fit_in_a_gib_of_address_space(project, serve):
+    (project / "source.json").write_text(json.dumps({"big": {"text": "x" * 100 * 2**20}}))
+    project.recipe(plugin("listed", path="source.json"), [TAPE], name="huge", file="all/a.yaml")
+    project.recipe(plugin("numbers", parts=20, seconds=0.2), [FILE, http(serve())], [MARK], file="all/b.yaml")
+    command = f"ulimit -v {2**20}; exec {BIN}/meteor run all"
+    done = subprocess.run(command, shell=True, cwd=project.folder, env=project.env, capture_output=True, text=True)
+    assert done.returncode == 1 and "larger than the limit of 16 MiB" in done.stderr and "Traceback" not in done.stderr
+    assert project.names() == numbers(200, "+")
+
+
 def test_a_file_that_cannot_be_written_fails_before_extraction(either):
     source = plugin("numbers", trap=either.trap("plan", "permanent", 0))
     ran = either.run(either.recipe(source, [plugin("file", path="nowhere/out")]))
