@@ -114,10 +114,13 @@ def _lines(ctx: Context, records: Iterator[Record]) -> Iterator[bytes]:
 def _encoded(record: Record) -> bytes:
     if not record.entity.urn:
         raise Rejected("the entity has no URN")
-    try:
-        line = record.to_json()
-    except TypeError as error:
-        raise Rejected(f"the record cannot be written as JSON: {error}") from None
-    if len(line) > MAX_RECORD_BYTES:
-        raise Rejected(f"the record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB")
-    return line
+    # The encoder reserves eight times a text's length, and crashes if it cannot. So the likely ones come first.
+    values = (record.entity.description, *record.entity.properties.values())
+    if sum(len(value) for value in values if isinstance(value, str)) <= MAX_RECORD_BYTES:
+        try:
+            line = record.to_json()
+        except TypeError as error:
+            raise Rejected(f"the record cannot be written as JSON: {error}") from None
+        if len(line) <= MAX_RECORD_BYTES:
+            return line
+    raise Rejected(f"the record is larger than the limit of {MAX_RECORD_BYTES >> 20} MiB")

@@ -10,7 +10,7 @@ import yaml
 from tests.extractors import recorded_superset
 from tests.support import postgres as pg
 from tests.support.project import Project, plugin
-from tests.support.servers import TOOLS, program
+from tests.support.servers import TOOLS, tool
 from tests.support.web import web_server
 
 TABLE = "urn:postgres:prod:table:shop."
@@ -48,7 +48,7 @@ PROPERTIES = {
 
 
 def build_with_dbt(folder, port):
-    dbt = program("dbt", TOOLS / "dbt/bin")
+    dbt = tool("dbt", TOOLS / "dbt/bin")
     server = {"host": "127.0.0.1", "port": port, "user": "postgres", "password": pg.PASSWORD}
     output = {"type": "postgres", "dbname": "shop", "schema": "marts", **server}
     files = SQL | {

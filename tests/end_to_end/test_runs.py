@@ -120,7 +120,7 @@ def test_a_missing_driver_names_what_to_install(either):
 
 
 def test_an_oversized_record_is_named_and_the_rest_go_on(either):
-    (either / "source.json").write_text(json.dumps({"a": {}, "big": {"text": "x" * 17 * 2**20}, "c": {}}))
+    (either / "source.json").write_text(json.dumps({"a": {}, "big": {"texts": ["x" * 2**20] * 17}, "c": {}}))
     ran = either.run(either.recipe(plugin("listed", path="source.json"), [TAPE]))
     assert (ran.code, either.taped()) == (1, ["a", "c"])
     assert ran.run["error"] == "urn:listed:s:table:big: the record is larger than the limit of 16 MiB"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from meteor_tasks.extractors.mongodb import MongoDb
 from meteor_tasks.plugin import ConfigError, Permanent, Transient
 from meteor_tasks.testing import check_extractor, load, run_extractor
-from tests.support.servers import TOOLS, free_port, module, program, serving
+from tests.support.servers import TOOLS, free_port, module, serving, tool
 
 PASSWORD = "p@ss/w:rd#1%"
 PRIVATE = "private-value"
@@ -35,7 +35,7 @@ class Mongod:
 @pytest.fixture(scope="module")
 def mongod(tmp_path_factory):
     pymongo, folder, server = module("pymongo"), tmp_path_factory.mktemp("mongod"), Mongod(free_port())
-    command = [program("mongod", TOOLS / "mongodb"), "--dbpath", folder, "--port", server.port, "--auth"]
+    command = [tool("mongod", TOOLS / "mongodb"), "--dbpath", folder, "--port", server.port, "--auth"]
     command += ["--bind_ip", "127.0.0.1", "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25"]
     command += ["--setParameter", "diagnosticDataCollectionEnabled=false", "--setParameter", "enableTestCommands=1"]
     with serving(command, server.port, folder / "log", seconds=120):

@@ -13,7 +13,7 @@ from meteor_tasks.extractors.snowflake import Snowflake, dsn
 from meteor_tasks.plugin import ConfigError, Permanent, SecretUrl, Transient
 from meteor_tasks.testing import check_extractor, load, run_extractor
 from tests.extractors.snowflake_fake import LIMIT, FakeAccount
-from tests.support.servers import TOOLS, free_port, module, program, serving
+from tests.support.servers import TOOLS, free_port, module, serving, tool
 from tests.support.web import web_server
 
 PASSWORD = "p@ss/w:rd#1%"
@@ -44,7 +44,7 @@ def dsn_for(port, password=PASSWORD, database=""):
 @pytest.fixture(scope="module")
 def fakesnow(tmp_path_factory):
     connector, port = module("snowflake.connector"), free_port()
-    command = [program("fakesnow", TOOLS / "warehouses/bin"), "--server", "--host", "127.0.0.1", "--port", port]
+    command = [tool("fakesnow", TOOLS / "warehouses/bin"), "--server", "--host", "127.0.0.1", "--port", port]
 
     def relay(request):
         """Adds what version 5 of the connector requires of a login, and fakesnow leaves out."""

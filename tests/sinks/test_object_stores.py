@@ -20,7 +20,7 @@ from meteor_tasks.sinks.azure_blob import AzureBlob
 from meteor_tasks.sinks.gcs import Gcs
 from meteor_tasks.sinks.s3 import S3
 from meteor_tasks.testing import check_plugin, load, run_sink
-from tests.support.servers import TOOLS, free_port, module, program, serving
+from tests.support.servers import TOOLS, free_port, module, serving, tool
 
 FOLDERS = (TOOLS / "object-stores/bin", TOOLS / "object-stores/node_modules/.bin")
 AZURE_KEY = "dGVzdC1hY2NvdW50LWtleQ=="
@@ -31,7 +31,7 @@ KINDS = {"s3": S3, "gcs": Gcs, "azure": AzureBlob}
 @pytest.fixture(scope="module")
 def s3_url(tmp_path_factory):
     port = free_port()
-    command = [program("moto_server", *FOLDERS), "-H", "127.0.0.1", "-p", port]
+    command = [tool("moto_server", *FOLDERS), "-H", "127.0.0.1", "-p", port]
     with serving(command, port, tmp_path_factory.mktemp("moto") / "log"):
         yield f"http://127.0.0.1:{port}"
 
@@ -39,7 +39,7 @@ def s3_url(tmp_path_factory):
 @pytest.fixture(scope="module")
 def gcs_url(tmp_path_factory):
     port, folder = free_port(), tmp_path_factory.mktemp("gcs")
-    command = [program("gcp-storage-emulator", *FOLDERS), "start", "-H", "127.0.0.1", "--port", port, "--in-memory"]
+    command = [tool("gcp-storage-emulator", *FOLDERS), "start", "-H", "127.0.0.1", "--port", port, "--in-memory"]
     with serving(command, port, folder / "log", cwd=folder):
         yield f"http://127.0.0.1:{port}"
 
@@ -47,7 +47,7 @@ def gcs_url(tmp_path_factory):
 @pytest.fixture(scope="module")
 def azure_url(tmp_path_factory):
     port, folder = free_port(), tmp_path_factory.mktemp("azurite")
-    command = [program("azurite-blob", *FOLDERS), "--blobHost", "127.0.0.1", "--blobPort", port]
+    command = [tool("azurite-blob", *FOLDERS), "--blobHost", "127.0.0.1", "--blobPort", port]
     command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
     with serving(command, port, folder / "log", cwd=folder, env=os.environ | {"AZURITE_ACCOUNTS": f"test:{AZURE_KEY}"}):
         yield f"http://127.0.0.1:{port}"

@@ -27,6 +27,12 @@ def program(name, *folders):
     return found or missing(f"{name} is not installed")
 
 
+def tool(name, *folders):
+    """One that a script in .ci/setup installs. Any other of that name may be of the wrong version."""
+    found = shutil.which(name, path=os.pathsep.join(map(str, folders)))
+    return found or missing(f"{name} is not installed; see .ci/setup")
+
+
 def module(name):
     try:
         return importlib.import_module(name)
