@@ -150,7 +150,7 @@ def test_a_file_matched_through_a_link_too_is_one_api(read, tmp_path):
         ('{"openapi": "3.0.0",\n"paths": {} "info": {}}', "line 2: not valid JSON at column 13"),
         ('{"openapi": "3.0.0", /* all */ "paths": {}}', "line 1: not valid JSON"),
         ('{"openapi": "3.0.0", "paths": {"/a": {},\n"/a": {}}}', "line 2: this key is already on line 1"),
-        pytest.param('{"a":' * 5000, "nested deeper than the limit", id="deep"),
+        pytest.param('{"a":' * 200_000, "nested deeper than the limit", id="deep"),
     ],
 )
 def test_a_bad_file_is_named_and_the_others_are_read(read, text, fault):

@@ -134,7 +134,7 @@ def test_it_agrees_with_protoc(tmp_path):
 
     for path in [*(tmp_path / name for name in UNUSUAL), *bundled.rglob("*.proto")]:
         assert protoc.main(["protoc", f"-I{tmp_path}", f"-I{bundled}", f"-o{tmp_path}/set", str(path)]) == 0
-        [file] = descriptors.FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file
+        *_, file = descriptors.FileDescriptorSet.FromString((tmp_path / "set").read_bytes()).file
         outcome = run_extractor(OpenApi, {"source": path})
         assert outcome.errors == []
         ours = outcome.records[0].entity.properties
