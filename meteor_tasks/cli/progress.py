@@ -61,6 +61,8 @@ class Progress:
             from rich.live import Live
 
             console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+            # Room for the terminal to echo ^C without starting a line that the display knows nothing of.
+            console.width -= 3
             self._live = Live(console=console, transient=True, auto_refresh=False, redirect_stdout=False)
             self._live.start()
         self._live.update(self._rows(ledgers), refresh=True)

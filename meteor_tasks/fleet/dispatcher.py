@@ -148,7 +148,11 @@ class FleetSession(Session):
         for name in sorted(queues - heard - self._unheard):
             flag = "" if name == DEFAULT_QUEUE else f" -Q {name}"
             where = f"{self._fleet.broker.label}{flag and f' on the queue {name}'}"
-            log.error("No worker is listening at %s. Waiting for one: celery -A meteor_tasks worker%s", where, flag)
+            log.error(
+                "No worker is listening at %s. Runs wait until you start one: celery -A meteor_tasks worker%s",
+                where,
+                flag,
+            )
         self._unheard = queues - heard
 
     def _stay(self) -> None:

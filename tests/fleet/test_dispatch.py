@@ -61,7 +61,7 @@ def test_a_worker_that_cannot_see_a_path_says_which_host_and_which_path(dispatch
 
 def test_with_no_worker_it_says_so_and_waits(fleet, user):
     started = user.start("meteor-dispatch", user.recipe(plugin("numbers"), [FILE]))
-    wait_for(lambda: "Waiting for one: celery -A meteor_tasks worker" in started.err)
+    wait_for(lambda: "Runs wait until you start one: celery -A meteor_tasks worker" in started.err)
     fleet.add_worker()
     started.wait().ok()
     assert user.names() == numbers(10)
