@@ -69,7 +69,10 @@ class Ledger(RunState):
         """End an attempt. Returns the seconds until the unit is to be tried again, if it is."""
         unit = self.renew(name, token)
         self._effects.outcomes[name] = outcome
-        sink = None if unit.sink is None else self.sinks[unit.sink]
+        if sink := self.sink_of(unit):
+            # A sink's outcome covers all of the unit's attempts.
+            settled = outcome.tally.counts.get("settled", 0)
+            sink.progress, unit.records = sink.progress + settled - unit.records, settled
         message = failure.message if failure else ""
         if failure and failure.retryable and not (sink and sink.stopped):
             if (delay := self._postpone(unit, failure, policy)) is not None:
@@ -152,7 +155,6 @@ class Ledger(RunState):
             self._fan_out(unit.part, unit.batch, outcome.blob)
 
     def _close_sink_unit(self, sink: SinkEntry, unit: Unit, outcome: Outcome, failure: str) -> None:
-        sink.progress += self._newly_settled(unit, outcome)
         if outcome.blob:
             sink.has_staged = True
             self.staged += outcome.size
@@ -182,15 +184,13 @@ class Ledger(RunState):
 
     def _cut_short(self, units: list[Unit]) -> None:
         for unit in units:
-            if unit.sink is not None and unit.token:
-                self.sinks[unit.sink].cut_short += unit.in_hand
+            if (sink := self.sink_of(unit)) and unit.token:
+                sink.cut_short += unit.in_hand
         self._drop(units)
 
     def _postpone(self, unit: Unit, failure: Failure, policy: RetryPolicy) -> float | None:
         """The count starts again when the source or sink has got anywhere, through this unit or another."""
-        sink = None if unit.sink is None else self.sinks[unit.sink]
-        if sink and (outcome := self._effects.outcomes[unit.name]):
-            sink.progress += self._newly_settled(unit, outcome)
+        sink = self.sink_of(unit)
         progress = sink.progress if sink else self.parts_done
         if progress != unit.progress:
             unit.retries, unit.progress = 0, progress
@@ -205,11 +205,6 @@ class Ledger(RunState):
             self.source_retries += 1
         self.last_retry = f"{self.describe(unit)}: {failure.message}; trying again in {delay:.1f} s"
         return delay
-
-    def _newly_settled(self, unit: Unit, outcome: Outcome) -> int:
-        """A sink's outcome covers all of the unit's attempts."""
-        before, unit.records = unit.records, outcome.tally.counts.get("settled", 0)
-        return unit.records - before
 
     def _fan_out(self, part: int | None, batch: int | None, blob: str) -> None:
         takers = [n for n, sink in enumerate(self.sinks) if not sink.stopped and (sink.tracked or not self.dry_run)]

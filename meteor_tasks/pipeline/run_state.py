@@ -99,9 +99,12 @@ class RunState:
     def open_batches(self) -> int:
         return len({(unit.part, unit.batch) for unit in self.units.values() if unit.batch is not None})
 
+    def sink_of(self, unit: Unit) -> SinkEntry | None:
+        return None if unit.sink is None else self.sinks[unit.sink]
+
     def is_local(self, unit: Unit) -> bool:
         """Whether this unit produces output that belongs where the command was typed."""
-        sink = None if unit.sink is None else self.sinks[unit.sink]
+        sink = self.sink_of(unit)
         return sink is not None and sink.local and (unit.step == "commit" or not sink.snapshot)
 
     def is_ready(self, unit: Unit, early: float = 0) -> bool:
@@ -129,4 +132,4 @@ class RunState:
         return ", ".join(words)
 
     def _units_of(self, sink: SinkEntry) -> list[Unit]:
-        return [unit for unit in self.units.values() if unit.sink is not None and self.sinks[unit.sink] is sink]
+        return [unit for unit in self.units.values() if self.sink_of(unit) is sink]
