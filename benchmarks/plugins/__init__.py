@@ -1,0 +1,1 @@
+"""One row for each plugin. Each module is a case."""
