@@ -5,7 +5,7 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from marshmallow import ValidationError, fields, validate, validates_schema
+from marshmallow import fields, validate
 
 from meteor_tasks.extractors.bigquery import edges, shards, usage
 from meteor_tasks.extractors.bigquery.api import Api
@@ -215,11 +215,6 @@ class BigQuery(TablesExtractor):
             load_default=SecretUrl("https://datacatalog.googleapis.com"),
             metadata={"doc": "The same for Data Catalog.", "address": False, "tuning": True},
         )
-
-        @validates_schema
-        def _columns_need_edges(self, data: dict[str, Any], **_: Any) -> None:
-            if data["column_lineage"] and not data["build_view_lineage"]:
-                raise ValidationError("needs build_view_lineage", "column_lineage")
 
     def __init__(self, config: dict[str, Any]) -> None:
         most = _PREVIEW_ROWS // max(config["max_preview_rows"], 1)

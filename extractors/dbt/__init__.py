@@ -22,7 +22,6 @@ from meteor_tasks.plugin import (
 from meteor_tasks.plugin.lineage import (
     Warehouses,
     column_lineage_field,
-    require_parser,
     warehouses_field,
 )
 
@@ -155,8 +154,6 @@ class Dbt(Extractor):
         return [[start, start + size, files.edition] for start in range(0, len(files.project.ids), size)]
 
     def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
-        if self.config["column_lineage"]:
-            require_parser()
         project, outcomes, *_ = files = self._files()
         start, stop, edition = part or (0, len(project.ids), files.edition)
         if edition != files.edition:
@@ -173,11 +170,6 @@ class Dbt(Extractor):
                 ctx.skip(f"{self.config['manifest']}: {id}", f"it is not as dbt writes it ({error!r})")
         if stop >= len(project.ids):
             yield from _users(ctx, project)
-
-    def check(self, ctx: Context) -> None:
-        if self.config["column_lineage"]:
-            require_parser()
-        super().check(ctx)
 
     def covers(self, ctx: Context, urn: str) -> bool:
         return True

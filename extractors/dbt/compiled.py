@@ -4,7 +4,6 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.util import find_spec
 from typing import Any
 
 from meteor_tasks.extractors.dbt.artifacts import KEY_SETTINGS, MISSHAPEN, Node, Project, kind_of, section
@@ -34,7 +33,7 @@ class CompiledSql:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._service = service_named(project.dialect)
-        self.can_be_read = bool(find_spec("sqlglot")) and any(it.get("compiled_code") for it in project.nodes.values())
+        self.can_be_read = any(it.get("compiled_code") for it in project.nodes.values())
 
     def read(self, ctx: Context, warehouses: Warehouses, id: str, reads: Reads, with_columns: bool) -> None:
         """Adds to `reads`, which holds the nodes of `depends_on`."""
@@ -73,9 +72,8 @@ class CompiledSql:
         project, node = self._project, self._project.nodes[id]
         if node.get("language", "sql") != "sql":
             return None
-        if not (node.get("compiled_code") and self.can_be_read):
-            has_sql = node.get("compiled_code")
-            fix = "pip install 'meteor-tasks[lineage]'" if has_sql else "use the manifest of `dbt compile`"
+        if not node.get("compiled_code"):
+            fix = "use the manifest of `dbt compile`"
             ctx.warn_count(f"nodes may read more than `depends_on` says, since no compiled SQL was read: {fix}")
             return None
         why = (

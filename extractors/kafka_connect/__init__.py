@@ -68,7 +68,6 @@ class KafkaConnect(RestExtractor):
     connectors have another API, and are not supported.
     """
 
-    drivers = {"sqlglot": "meteor-tasks[lineage]"}
     tags = ("kafka", "stream", "lineage")
     tested_against = (
         "a real Kafka Connect 4.3 with Debezium 3.6's PostgreSQL source, and a stand-in for Debezium's JDBC sink that"

@@ -92,7 +92,7 @@ class Looker(ChartsExtractor):
     """  # noqa: E501
 
     tested_against = "public LookML projects, and a fake whose replies fit the models of `looker-sdk`"
-    drivers = {"lkml": "meteor-tasks[looker]", "sqlglot": "meteor-tasks[looker]"}
+    drivers = {"lkml": "meteor-tasks[looker]"}
     entities = {
         "lookml_view": "urn:looker:{scope}:lookml_view:{id}",
         "explore": "urn:looker:{scope}:explore:{id}",
@@ -164,7 +164,7 @@ class Looker(ChartsExtractor):
             try:
                 with known_form("its LookML"):
                     model = Model(ctx, files, connections)
-                    with_columns = bool(self.config.get("column_lineage"))
+                    with_columns = self.config["column_lineage"]
                     records = [*model_records(ctx, model, connections.warehouses, with_columns)]
             except Rejected as error:
                 ctx.skip(f"the model {files.name}", error)

@@ -68,7 +68,6 @@ class PowerBi(RestExtractor):
     tables and measures that earlier runs saw are kept. `removals` removes no user.
     """  # noqa: E501
 
-    drivers = {"sqlglot": "meteor-tasks[lineage]"}
     tags = ("dashboard", "lineage")
     tested_against = "public project files, and a fake of the admin scan that follows Microsoft's API description"
     entities = {

@@ -58,7 +58,6 @@ class Presto(CatalogExtractor):
 
     service = "presto"
     product: ClassVar[str] = "Presto"
-    drivers = {"sqlglot": "meteor-tasks[presto]"}
     tags = ("database", "sql")
     tested_against = "a real Presto 0.284 with its PostgreSQL and memory connectors; logins on a fake"
     entities = {"table": "urn:presto:{scope}:table:{catalog}.{schema}.{table}"}
@@ -259,7 +258,6 @@ class Trino(Presto):
 
     service = "trino"
     product = "Trino"
-    drivers = {"sqlglot": "meteor-tasks[trino]"}
     tested_against = "a real Trino 434 with its Hive, Iceberg, PostgreSQL and memory connectors; logins on a fake"
     entities = {"table": "urn:trino:{scope}:table:{catalog}.{schema}.{table}"}
 

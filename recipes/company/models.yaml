@@ -7,7 +7,6 @@ source:
     manifest: recipes/company/data/manifest.json
     catalog: recipes/company/data/catalog.json
     run_results: recipes/company/data/run_results.json
-    column_lineage: true
     warehouses:
       - service: duckdb
         scope: sample

@@ -5,7 +5,6 @@ source:
   scope: sample
   config:
     path: sample/shop.duckdb
-    column_lineage: true
 processors:
   - name: classify
   - name: annotate

@@ -6,7 +6,6 @@ source:
   config:
     project_id: my-project
     # Without service_account_base64 or service_account_json, the default credentials are used.
-    column_lineage: true
     exclude:
       datasets: ["tmp_*"]
       labels:

@@ -6,7 +6,6 @@ source:
   config:
     host: https://example.cloud.databricks.com
     token: "{{ .databricks_token }}"
-    column_lineage: true
     include:
       databases: [main]
 sinks:

@@ -9,7 +9,6 @@ source:
     # `dbt docs generate` overwrites target/run_results.json, so this is a copy made after `dbt build`.
     run_results: build/run_results.json
     sources: target/sources.json
-    column_lineage: true
     warehouses:
       - service: postgres
         scope: production

@@ -5,7 +5,6 @@ source:
   scope: analytics
   config:
     path: shop.duckdb
-    column_lineage: true
     exclude:
       schemas: [scratch]
 sinks:

@@ -5,7 +5,6 @@ source:
   scope: production
   config:
     region: us-east-1
-    column_lineage: true
     exclude:
       databases: ["tmp_*"]
 sinks:

@@ -7,7 +7,6 @@ source:
     base_url: "{{ .grafana_url }}"
     api_key: "{{ .grafana_token }}"
     extract: [dashboards, datasources, users]
-    column_lineage: true
     warehouses:
       - connection: Shop
         service: postgres

@@ -5,7 +5,6 @@ source:
   scope: production
   config:
     uri: thrift://metastore:9083
-    column_lineage: true
     # What Trino and Spark call this metastore in the views that they store there.
     catalog_names: [lake, spark_catalog]
 sinks:

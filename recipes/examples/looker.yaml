@@ -9,7 +9,6 @@ source:
     host: "{{ .looker_url }}"
     client_id: "{{ .looker_client_id }}"
     client_secret: "{{ .looker_client_secret }}"
-    column_lineage: true
     warehouses:
       - connection: warehouse
         database: ANALYTICS

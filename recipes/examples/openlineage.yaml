@@ -8,7 +8,6 @@ source:
   scope: warehouse
   config:
     connection_url: "{{ .postgres_url }}"
-    column_lineage: true
 sinks:
   - name: openlineage
     config:

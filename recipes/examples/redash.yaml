@@ -6,7 +6,6 @@ source:
   config:
     base_url: "{{ .redash_url }}"
     api_key: "{{ .redash_api_key }}"
-    column_lineage: true
     warehouses:
       - connection: Shop
         database: shop

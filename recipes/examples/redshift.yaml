@@ -8,7 +8,6 @@ source:
     workgroup_name: analytics
     db_name: dev
     aws_region: us-east-1
-    column_lineage: true
     exclude:
       schemas: ["scratch_*"]
 sinks:

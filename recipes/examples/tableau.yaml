@@ -9,7 +9,6 @@ source:
     sitename: shop
     token_name: meteor
     token_secret: "{{ .tableau_token }}"
-    column_lineage: true
     warehouses:
       - connection: db.example.com
         service: postgres

@@ -8,7 +8,6 @@ source:
     password: "{{ .trino_password }}"
     exclude:
       catalogs: [tpch, tpcds]
-    column_lineage: true
     warehouses:
       - connection: lake
         service: glue

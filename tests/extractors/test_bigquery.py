@@ -134,7 +134,7 @@ def test_range_partitions_materialized_views_and_unusual_names(fake):
 
 
 def test_by_default_a_table_costs_one_request_and_no_row_is_read(fake):
-    collect(fake)
+    collect(fake, column_lineage=False)
     assert Counter(paths(fake)) == {
         "/token": 2,
         "/datasets": 1,
@@ -147,7 +147,7 @@ def test_by_default_a_table_costs_one_request_and_no_row_is_read(fake):
 def test_tables_are_read_side_by_side(fake):
     together = threading.Barrier(3, timeout=20)
     fake.fault = lambda request: None if "/tables/" not in request.path or together.wait() >= 0 else 500
-    assert len(collect(fake).records) == 3 and not together.broken
+    assert len(collect(fake, column_lineage=False).records) == 3 and not together.broken
 
 
 def test_lists_are_read_to_the_end_whatever_the_page_size(fake):
@@ -234,7 +234,7 @@ def test_column_lineage_sees_through_stars_and_wildcards(fake):
         "uses": ["id"],
         "unnamed": ["id"],
     }
-    assert collect(fake).by_urn[PREFIX + "sales.daily"].edges[0].properties == {}
+    assert collect(fake, column_lineage=False).by_urn[PREFIX + "sales.daily"].edges[0].properties == {}
 
 
 def test_a_wildcard_has_the_newest_tables_columns_and_adds_to_an_edge_by_name(fake):
@@ -510,7 +510,6 @@ def test_default_credentials_are_not_sent_in_clear(fake, tmp_path, monkeypatch):
         ({"collect_table_usage": "true", "usage_project_ids": "shop, a`b"}, "usage_project_ids"),
         ({"table_pattern": "sales.fact_"}, None),
         ({"project_id": "shop/datasets"}, "project_id"),
-        ({"column_lineage": "true", "build_view_lineage": "false"}, "column_lineage"),
     ],
 )
 def test_lint_refuses_what_cannot_be_honoured(keys, problem):

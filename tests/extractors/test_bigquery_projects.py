@@ -46,7 +46,7 @@ def test_shards_are_one_table_and_one_request(fake):  # noqa: F811
         fake.add(f"web.{name}", ID)
     sql = "SELECT id FROM `web.events_2026*` UNION ALL SELECT id FROM web.events_20260203"
     fake.add("web.recent", ID, view={"query": sql, "useLegacySql": False})
-    keys = {"include": {"datasets": ["web"]}}
+    keys = {"include": {"datasets": ["web"]}, "column_lineage": False}
     before = collect(fake, **keys)
     fake.requests.clear()
     keys["group_shards"] = True

@@ -141,7 +141,7 @@ def test_a_node_that_the_catalog_lacks_has_what_the_manifest_knows(config):
         "meta": {"owner": "data-team"},
         "columns": [{"name": "id", "description": "The key.", "data_type": "int"}],
         "tests": [{"name": "sane", "type": "singular", "severity": "warn"}],
-        "unknown": ["columns"],
+        "unknown": ["column_lineage", "columns"],
     }
     assert outcome.warnings == ["3 nodes are not in the catalog, and have only their documented columns"]
     tests = outcome.by_urn[urn(RAW)].entity.properties["tests"]
@@ -222,7 +222,7 @@ def test_column_lineage_stops_at_an_ephemeral_model_and_goes_on_from_it(config):
     outcome = run_extractor(Dbt, config(column_lineage=True))
     assert columns(outcome, ORDERS) == {urn(STAGED): {"id": ["id"], "gross": ["gross"]}, urn(RATES): {"rate": ["rate"]}}
     assert columns(outcome, STAGED) == {urn(RAW): {"id": ["id"], "gross": ["net", "tax"]}}
-    assert columns(run_extractor(Dbt, config()), ORDERS) == {}
+    assert columns(run_extractor(Dbt, config(column_lineage=False)), ORDERS) == {}
 
 
 @pytest.mark.parametrize(("sql", "words"), [("select 'hunter2' from (", "cannot be parsed"), (None, "dbt compile")])

@@ -1,7 +1,6 @@
 """What a dbt model, a semantic model and a metric read, and the SQL that they show."""
 
 import json
-import sys
 
 import pytest
 
@@ -62,13 +61,6 @@ def test_a_table_that_cannot_be_linked_is_marked(extract, table, words):
     outcome = extract(f"select 1 n from {table}", recipe={"warehouses": [PROD[0] | {"connection": "shop"}]})
     assert reads(outcome) == {} and "lineage" in marks(outcome)
     assert any(words in warning for warning in outcome.warnings)
-
-
-def test_without_sqlglot_the_edges_of_depends_on_are_not_called_whole(extract, monkeypatch):
-    monkeypatch.setitem(sys.modules, "sqlglot", None)
-    outcome = extract("select x from raw.b", A, recipe={"column_lineage": False})
-    assert (list(reads(outcome)), marks(outcome)) == ([urn(A)], {"lineage"})
-    assert any("meteor-tasks[lineage]" in warning for warning in outcome.warnings)
 
 
 def test_what_an_ephemeral_model_reads_is_its_own(extract):

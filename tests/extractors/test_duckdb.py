@@ -149,9 +149,9 @@ def test_a_view_over_what_the_file_lacks_has_no_edge(make, tmp_path):
 
 
 @pytest.mark.parametrize("source", ['"My rows"()', "query_table('t')"])
-def test_lineage_through_a_macro_is_unknown(make, source):
+def test_without_column_lineage_what_a_macro_reads_is_unknown(make, source):
     config = make(f'CREATE TABLE t (a INT); CREATE MACRO "My rows"() AS TABLE FROM t; CREATE VIEW v AS FROM {source}')
-    outcome = run_extractor(DuckDb, config)
+    outcome = run_extractor(DuckDb, config | {"column_lineage": False})
     assert [record.unknown for record in outcome.records] == [[], ["lineage"]] and outcome.warnings
 
 
@@ -177,7 +177,8 @@ def test_macros_and_triggers(make):
     }
     assert not outcome.warnings and "2000" not in str(outcome.records)
     assert columns(tables(outcome)["shop.main.Orders"])["twice"]["generated_from"] == ["id"]
-    marked = [it.entity.name for it in run_extractor(DuckDb, {"path": whole["path"]}).records if it.unknown]
+    plain = run_extractor(DuckDb, {"path": whole["path"], "column_lineage": False})
+    marked = [it.entity.name for it in plain.records if it.unknown]
     assert marked == ["chained", "listed"]
     make("DROP TRIGGER log ON items")
     assert run_removals(DuckDb, whole, outcome) == (["urn:duckdb:test:trigger:shop.main.items.log"], {})

@@ -25,8 +25,14 @@ def grafana():
 
 @pytest.fixture
 def config(serve, grafana):
+    """For tests of tables. Those of columns turn `column_lineage` on again."""
     warehouses = [{"connection": "Shop", "service": "postgres", "scope": "prod"}]
-    return {"base_url": serve(grafana).url, "api_key": f"Bearer {TOKEN}", "warehouses": warehouses}
+    return {
+        "base_url": serve(grafana).url,
+        "api_key": f"Bearer {TOKEN}",
+        "warehouses": warehouses,
+        "column_lineage": False,
+    }
 
 
 def upstreams(outcome):
@@ -315,3 +321,9 @@ def test_runs_with_another_organisations_token_remove_nothing_until_that_is_allo
     assert project.taped("remove") == []
     project.run(recipe, "--allow-removals").ok()
     assert len(project.taped("remove")) == 2
+
+
+def test_by_default_edges_say_which_columns_are_used(config):
+    del config["column_lineage"]
+    outcome = run_extractor(Grafana, config)
+    assert any(edge.properties.get("uses") for record in outcome.records for edge in record.edges)

@@ -85,8 +85,15 @@ def server(serve, replies):
 
 @pytest.fixture
 def config(server):
+    """For tests of tables. Those of columns turn `column_lineage` on again."""
     warehouses = [{"connection": "Shop", "service": "postgres", "scope": "prod"}]
-    return {"host": server.url, "instance_label": "bi", "api_key": KEY, "warehouses": warehouses}
+    return {
+        "host": server.url,
+        "instance_label": "bi",
+        "api_key": KEY,
+        "warehouses": warehouses,
+        "column_lineage": False,
+    }
 
 
 def tables(outcome):
@@ -496,3 +503,10 @@ def test_each_chart_has_its_own_uses_though_another_is_not_understood(config, re
     uses = [chart.get("uses") for chart in record.entity.properties["charts"]]
     assert uses == [{TABLE + "orders": ["id"]}, None, {TABLE + "orders": ["total"]}]
     assert (record.edges[0].properties, "lineage" in record.unknown) == ({}, True)
+
+
+def test_column_lineage_is_on_by_default(config):
+    del config["column_lineage"]
+    by_default = run_extractor(Metabase, config).records
+    assert by_default == run_extractor(Metabase, config | {"column_lineage": True}).records
+    assert by_default != run_extractor(Metabase, config | {"column_lineage": False}).records

@@ -202,13 +202,13 @@ def test_column_lineage(postgres, awkward):
     ]
 
 
-def test_sqlglot_is_not_needed_without_column_lineage(postgres, awkward):
+def test_sqlglot_is_not_imported_without_column_lineage(postgres, awkward):
     script = f"""
 import sys
 sys.modules["sqlglot"] = None
 from meteor_tasks.extractors.postgres import Postgres
 from meteor_tasks.testing import run_extractor
-print(len(run_extractor(Postgres, {config(postgres, awkward)!r}).records))"""
+print(len(run_extractor(Postgres, {config(postgres, awkward) | {"column_lineage": False}!r}).records))"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "25\n"
 
 

@@ -36,7 +36,7 @@ def url(request):
 
 
 def config(url, user="admin", **more):
-    return {"connection_url": url, "user": user, "exclude": {"catalogs": ["down"]}, **more}
+    return {"connection_url": url, "user": user, "exclude": {"catalogs": ["down"]}, "column_lineage": False, **more}
 
 
 @pytest.fixture(scope="module")

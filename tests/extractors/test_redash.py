@@ -26,7 +26,13 @@ def server(serve, redash):
 
 @pytest.fixture
 def config(server):
-    return {"base_url": server.url, "api_key": KEY, "warehouses": [{"service": "postgres", "scope": "prod"}]}
+    """For tests of tables. Those of columns turn `column_lineage` on again."""
+    return {
+        "base_url": server.url,
+        "api_key": KEY,
+        "warehouses": [{"service": "postgres", "scope": "prod"}],
+        "column_lineage": False,
+    }
 
 
 def tables(outcome):
@@ -233,3 +239,9 @@ def test_a_query_is_removed_when_archived_or_unpublished_and_kept_when_hidden(co
     redash.replies["/api/queries/7"] = change if hidden else redash.queries[7] | {change: True}
     redash.queries.clear()
     assert run_removals(Redash, config, before)[0] == ([] if hidden else [QUERY])
+
+
+def test_by_default_edges_say_which_columns_are_used(config):
+    del config["column_lineage"]
+    outcome = run_extractor(Redash, config)
+    assert any(edge.properties.get("uses") for record in outcome.records for edge in record.edges)

@@ -209,7 +209,8 @@ def test_no_query_names_what_is_excluded(account):
 def test_a_database_that_cannot_be_entered_fails_the_run_only_when_named(account):
     account.add("PUBLIC", "T")
     unnamed = run_extractor(Snowflake, {"connection_url": dsn_for(account.port)})
-    assert (len(unnamed.records), unnamed.errors, work_of(unnamed.ctx).tally.spared) == (1, [], [f"{URN}LOCKED."])
+    assert (len(unnamed.records), unnamed.errors) == (1, [])
+    assert set(work_of(unnamed.ctx).tally.spared) == {f"{URN}LOCKED.", "urn:snowflake:test:procedure:LOCKED."}
     named = run_extractor(Snowflake, {"connection_url": dsn_for(account.port, database="locked")})
     assert len(named.records) == 1 and named.errors[0].startswith("database LOCKED: ")
 
@@ -312,7 +313,7 @@ def test_a_key_pair_logs_in_from_a_key_a_file_or_the_dsn(account, tmp_path):
         {"connection_url": bare, "private_key_file": str(tmp_path / "key.p8"), "private_key_passphrase": "phrase"},
         {"connection_url": f"{bare}&authenticator=SNOWFLAKE_JWT&privateKey={base64.urlsafe_b64encode(der).decode()}"},
     ):
-        run_extractor(Snowflake, config)
+        run_extractor(Snowflake, config | {"column_lineage": False})
     assert [login["AUTHENTICATOR"] for login in account.logins] == ["SNOWFLAKE_JWT"] * 3
     with pytest.raises(ConfigError, match="private_key_passphrase"):
         run_extractor(Snowflake, {"connection_url": bare, "private_key": pem.decode()})
@@ -327,7 +328,7 @@ def test_a_token_logs_in_from_a_key_a_file_or_the_dsn(account, tmp_path):
         {"connection_url": bare, "token_file": str(tmp_path / "token")},
         {"connection_url": f"{bare}&authenticator=oauth&token={token}"},
     ):
-        assert run_extractor(Snowflake, config).ctx.mask(token) == "***"
+        assert run_extractor(Snowflake, config | {"column_lineage": False}).ctx.mask(token) == "***"
     assert [login["AUTHENTICATOR"] for login in account.logins] == [*["PROGRAMMATIC_ACCESS_TOKEN"] * 2, "OAUTH"]
 
 

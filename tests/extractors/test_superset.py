@@ -29,8 +29,16 @@ def server(serve, superset):
 
 @pytest.fixture
 def config(server):
+    """For tests of tables. Those of columns turn `column_lineage` on again."""
     warehouses = [{"connection": "Shop", "service": "postgres", "scope": "prod"}]
-    return {"host": server.url, "username": "admin", "password": PASSWORD, "provider": "db", "warehouses": warehouses}
+    return {
+        "host": server.url,
+        "username": "admin",
+        "password": PASSWORD,
+        "provider": "db",
+        "warehouses": warehouses,
+        "column_lineage": False,
+    }
 
 
 def tables(outcome, urn):
@@ -503,3 +511,10 @@ def test_a_charts_record_goes_when_it_is_deleted_or_put_on_a_dashboard(config, s
     before, superset.charts = run_extractor(Superset, config), []
     superset.replies |= {"/api/v1/me/roles/": roles, "/api/v1/chart/9": reply}
     assert run_removals(Superset, config, before)[0] == [LONE] * is_removed
+
+
+def test_column_lineage_is_on_by_default(config):
+    del config["column_lineage"]
+    by_default = run_extractor(Superset, config).records
+    assert by_default == run_extractor(Superset, config | {"column_lineage": True}).records
+    assert by_default != run_extractor(Superset, config | {"column_lineage": False}).records

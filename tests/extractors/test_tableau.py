@@ -25,8 +25,12 @@ def tableau():
 
 @pytest.fixture
 def config(serve, tableau):
+    """For tests of tables. Those of columns turn `column_lineage` on again."""
     login = {"host": serve(tableau).url, "version": "3.12", "username": "meteor_user", "password": PASSWORD}
-    return login | {"warehouses": [{"connection": "db", "service": "postgres", "scope": "prod"}]}
+    return login | {
+        "warehouses": [{"connection": "db", "service": "postgres", "scope": "prod"}],
+        "column_lineage": False,
+    }
 
 
 def tables(outcome):
@@ -343,3 +347,9 @@ def test_a_table_in_a_federated_catalog_of_athena_is_not_glues(config, tableau, 
     warehouses = [entry | {"scope": "s"} for entry in ({"service": "glue"}, *entries)]
     record = run_extractor(Tableau, config | {"warehouses": warehouses}).by_urn[SALES]
     assert ([edge.target_urn for edge in record.edges[:-1]], record.unknown) == (urns, [] if urns else ["lineage"])
+
+
+def test_by_default_edges_say_which_columns_are_used(config):
+    del config["column_lineage"]
+    outcome = check_extractor(Tableau, config, secrets=[PASSWORD])
+    assert any(edge.properties.get("uses") for record in outcome.records for edge in record.edges)

@@ -43,7 +43,7 @@ def url(request):
 
 
 def config(url, user="admin", **more):
-    return {"connection_url": url, "user": user, "exclude": WORKING, **more}
+    return {"connection_url": url, "user": user, "exclude": WORKING, "column_lineage": False, **more}
 
 
 @pytest.fixture(scope="module")

@@ -98,7 +98,6 @@ class Databricks(LakeExtractor):
 
     service = "databricks"
     tags = ("lake", "warehouse")
-    drivers = {"sqlglot": "meteor-tasks[lineage]"}
     tested_against = (
         "a fake, whose replies Unity Catalog's own API description judges; no real workspace. The queries on the system"
         " tables have run only in DuckDB, on tables made after their documentation"

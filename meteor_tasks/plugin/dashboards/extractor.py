@@ -26,7 +26,7 @@ from meteor_tasks.plugin.http import (
     user_record,
     warn_of_unknown_owners,
 )
-from meteor_tasks.plugin.lineage import Warehouses, warehouses_field
+from meteor_tasks.plugin.lineage import Warehouses, column_lineage_field, warehouses_field
 from meteor_tasks.plugin.missing import Missing
 from meteor_tasks.plugin.parallel import chunks
 
@@ -37,10 +37,7 @@ class DashboardConfig(HttpConfig):
     """It has no key for the server's URL: inherit `host` from `RestConfig` too, or add a key and set `url_key`."""
 
     warehouses = warehouses_field()
-    # A default would change the hash of the config, by which stored change state is found.
-    column_lineage = fields.Boolean(
-        metadata={"doc": "List, on each edge to a table, which of the table's columns are used."}
-    )
+    column_lineage = column_lineage_field("List, on each edge to a table, which of the table's columns are used.")
     concurrency = tuning_field("How many dashboards one part reads at a time.", 4, 64)
 
 
@@ -83,7 +80,6 @@ class DashboardExtractor(RestExtractor):
     has `dashboards_per_part_field`. Nothing is removed until the subclass defines the two `why_keep` methods.
     """
 
-    drivers = {"sqlglot": "meteor-tasks[lineage]"}
     tags = ("dashboard", "lineage")
     edges = {"derived_from": "dashboard → table", "owned_by": "dashboard → user"}
     emits_once: ClassVar[tuple[str, ...]] = ("user",)
@@ -154,7 +150,7 @@ class DashboardExtractor(RestExtractor):
 
     def _site(self, ctx: Context, api: HttpClient) -> Reading:
         """What the readings of one part share."""
-        wants_columns = bool(self.config.get("column_lineage"))
+        wants_columns = self.config["column_lineage"]
         return Reading(ctx, api, "", wants_columns, Memo(), Warehouses(ctx, self.config), self.refusal)
 
     def _read_each(

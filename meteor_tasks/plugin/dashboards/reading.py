@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.dashboards.model import Chart
 from meteor_tasks.plugin.http import HttpClient, JsonObject, Memo
-from meteor_tasks.plugin.lineage import TableRef, ToolConnection, Warehouses, require_parser
+from meteor_tasks.plugin.lineage import TableRef, ToolConnection, Warehouses
 
 if TYPE_CHECKING:
     from meteor_tasks.plugin.dashboards.tracing import ChartQuery
@@ -159,7 +159,6 @@ class Reading:
 
     def _parsed(self, dialect: str, sql: str, label: str) -> "ChartQuery":
         """Parse each query once per dashboard, so that a query behind several charts gives one warning."""
-        require_parser()
         from meteor_tasks.plugin.dashboards.tracing import ChartQuery
 
         if (dialect, sql) not in self._queries:

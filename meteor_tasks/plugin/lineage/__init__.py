@@ -2,7 +2,7 @@
 
 from meteor_tasks.plugin.lineage.query import Query, table_key
 from meteor_tasks.plugin.lineage.script import RoutineBody, Script, Stripped, strip
-from meteor_tasks.plugin.lineage.sql import MAX_SQL_LENGTH, column_lineage_field, require_parser
+from meteor_tasks.plugin.lineage.sql import MAX_SQL_LENGTH, column_lineage_field
 from meteor_tasks.plugin.lineage.uris import link_uri, public_uri
 from meteor_tasks.plugin.lineage.warehouses import (
     TEMPLATED,
@@ -29,7 +29,6 @@ __all__ = [
     "from_sqlalchemy",
     "link_uri",
     "public_uri",
-    "require_parser",
     "strip",
     "table_key",
     "warehouses_field",

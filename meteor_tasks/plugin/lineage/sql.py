@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from marshmallow import fields
 
 from meteor_tasks.model.record import Unknown
 from meteor_tasks.plugin.context import Context
-from meteor_tasks.plugin.errors import ConfigError
 from meteor_tasks.sql.reference import TableRef, UnreadableSql
 from meteor_tasks.sql.relations import PICKS, UNKNOWN, Origin, Relation, TracedColumn
 
@@ -22,16 +20,11 @@ MAX_SQL_LENGTH = 2**20
 Known = Mapping[TableRef, Sequence[str]]
 
 
-def column_lineage_field() -> fields.Boolean:
+def column_lineage_field(
+    doc: str = "Say on each `derived_from` edge which columns it uses, and for what.",
+) -> fields.Boolean:
     """The `column_lineage` key."""
-    doc = "Say on each `derived_from` edge which columns it uses, and for what. Needs `meteor-tasks[lineage]`."
-    return fields.Boolean(load_default=False, metadata={"doc": doc})
-
-
-def require_parser() -> None:
-    """Raise unless sqlglot is installed. It is optional and slow to import, so only methods import what needs it."""
-    if not find_spec("sqlglot"):
-        raise ConfigError("reading lineage from SQL needs sqlglot: pip install 'meteor-tasks[lineage]'")
+    return fields.Boolean(load_default=True, metadata={"doc": doc})
 
 
 class Sql:
@@ -53,7 +46,7 @@ class Sql:
         label: str = "",
         why_untraced: str = "the columns of a table that it reads are not known, or a name in it is ambiguous",
     ) -> None:
-        require_parser()
+        # sqlglot is slow to import, so only methods import what needs it.
         from meteor_tasks.sql.names import names_of
 
         self._ctx, self._urn, self._why_untraced = ctx, urn, why_untraced

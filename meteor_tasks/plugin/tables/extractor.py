@@ -10,7 +10,7 @@ from meteor_tasks.model.record import Edge, Record
 from meteor_tasks.plugin.base import Part
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.errors import Denied, Gone, Inaccessible, PluginError
-from meteor_tasks.plugin.lineage import Query, require_parser
+from meteor_tasks.plugin.lineage import Query
 from meteor_tasks.plugin.lineage.calls import View
 from meteor_tasks.plugin.missing import Missing
 from meteor_tasks.plugin.parallel import chunks
@@ -165,7 +165,7 @@ class TablesExtractor(Selecting):
             edges = with_callees(table, table.lineage, edges, traced)
         elif table.calls:
             table.unknown.add("lineage")
-            ctx.warn_count("views call functions, whose tables were not looked for: set column_lineage")
+            ctx.warn_count("views call functions, whose tables were not looked for, since column_lineage is off")
         edges = references(urn, table, urn_of) + inheritance(urn, table, urn_of) + edges
         edges += [Edge("calls", urn, routine_urn(ctx, from_query(it.name), it.signature or "")) for it in table.needs]
         record = ctx.record(urn, "table", table.name.table, properties_of(table), edges, table.description)
@@ -238,11 +238,6 @@ class TablesExtractor(Selecting):
             view.read_columns = {read: list(known.get(name, ())) for read, name in each.items()}
 
     # Routines, the query log and usage. The last two are read once, while planning.
-
-    def check(self, ctx: Context) -> None:
-        if self._reads_routines:
-            require_parser()
-        super().check(ctx)
 
     def _log_parts(self, ctx: Context, bare_names: set[str]) -> list[Part]:
         with self.reader(ctx) as reader:

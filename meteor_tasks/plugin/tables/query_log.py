@@ -14,7 +14,7 @@ from meteor_tasks.model.record import Record, present, stamp
 from meteor_tasks.model.services import Service
 from meteor_tasks.plugin.base import Part
 from meteor_tasks.plugin.context import Context
-from meteor_tasks.plugin.lineage import Script, require_parser, strip
+from meteor_tasks.plugin.lineage import Script, strip
 from meteor_tasks.plugin.lineage.script import DBT_SUFFIX
 from meteor_tasks.plugin.parallel import chunks
 from meteor_tasks.plugin.tables.lineage import Lineage
@@ -40,7 +40,7 @@ class Logged(NamedTuple):
 
 
 def query_log_field(doc: str) -> fields.Boolean:
-    return fields.Boolean(metadata={"doc": f"{doc} Needs `meteor-tasks[lineage]`. Off by default."})
+    return fields.Boolean(metadata={"doc": f"{doc} Off by default."})
 
 
 def query_log_days_field() -> fields.Integer:
@@ -84,7 +84,6 @@ def log_parts(ctx: Context, service: Service, log: Iterable[Logged], tables: Col
 
     `tables` are the names of the server's tables in lower case, without their schemas.
     """
-    require_parser()
     shadowed: set[str] = set()
     stitcher = Stitcher(service.name, tables)
 
