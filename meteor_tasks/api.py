@@ -27,7 +27,7 @@ def run(
     full: bool = False,
     allow_removals: bool = False,
 ) -> "list[Result]":
-    """Run a recipe, or a folder of recipes, in this process. The options are those of `meteor run`.
+    """Run a recipe, or a folder of recipes, on this host. The options are those of `meteor run`.
 
     It returns one result for each recipe. A recipe that fails or cannot be loaded raises nothing: look at its `status`.
     """

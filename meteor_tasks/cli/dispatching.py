@@ -1,4 +1,4 @@
-"""What `meteor-dispatch` does with a request: it runs it on the fleet, or else in this process."""
+"""What `meteor-dispatch` does with a request: it runs it on the fleet, or else on this host."""
 
 import signal
 from typing import NoReturn
@@ -10,7 +10,7 @@ from meteor_tasks.cli.request import end, run_here, wait
 from meteor_tasks.fleet.broker import configured_url
 from meteor_tasks.fleet.dispatcher import FleetRunner, find_fleet
 from meteor_tasks.fleet.fleet import Fleet
-from meteor_tasks.pipeline.local_notices import tell_without_fleet
+from meteor_tasks.pipeline.local.notices import tell_without_fleet
 from meteor_tasks.pipeline.request import Request
 from meteor_tasks.pipeline.result import Result
 from meteor_tasks.pipeline.unstarted import Unstarted
@@ -59,7 +59,7 @@ def _fall_back(request: Request, detach: bool) -> NoReturn:
     if request.jobs and detach:
         raise click.UsageError(f"{nobody}, so there is nothing to --detach from")
     if request.jobs:
-        say(f"{nobody}, so the recipes run in this process.")
+        say(f"{nobody}, so the recipes run on this host.")
     for job in refused:
         why = f"{job.recipe.file}: its change state is the fleet's; start a worker, or use `meteor run` for a local one"
         say(why)

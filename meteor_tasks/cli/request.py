@@ -17,8 +17,8 @@ from meteor_tasks.cli.progress import Progress
 from meteor_tasks.cli.results import announce
 from meteor_tasks.pipeline import heap, telemetry
 from meteor_tasks.pipeline.job import Options
-from meteor_tasks.pipeline.local import LocalRunner
-from meteor_tasks.pipeline.local_notices import tell_unstarted
+from meteor_tasks.pipeline.local.notices import tell_unstarted
+from meteor_tasks.pipeline.local.runner import LocalRunner
 from meteor_tasks.pipeline.request import Request, load_request
 from meteor_tasks.pipeline.result import Result
 from meteor_tasks.pipeline.runner import Runner

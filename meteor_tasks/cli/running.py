@@ -32,7 +32,7 @@ def run_options(command: F) -> F:
 @click.command(cls=Command)
 @run_options
 def run(**options: Any) -> None:
-    """Run a recipe, or a folder of recipes, in this process."""
+    """Run a recipe, or a folder of recipes, on this host."""
     from meteor_tasks.cli.request import prepare, run_here
 
     run_here(prepare(**options))
@@ -45,7 +45,7 @@ def run(**options: Any) -> None:
 def dispatch(broker: str | None, detach: bool, **options: Any) -> None:
     """Run a recipe, or a folder of recipes, on the workers.
 
-    If no broker is configured and no worker listens on localhost:6379, the recipes run in this process.
+    If no broker is configured and no worker listens on localhost:6379, the recipes run on this host.
     """
     if detach and options["report"]:
         raise click.UsageError("--detach leaves nothing to --report; use `meteor runs wait ID --format json`")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from meteor_tasks.pipeline import telemetry
 from meteor_tasks.pipeline.job import Job, Options
-from meteor_tasks.pipeline.local import LocalRunner
-from meteor_tasks.pipeline.local_notices import tell_unstarted
+from meteor_tasks.pipeline.local.notices import tell_unstarted
+from meteor_tasks.pipeline.local.runner import LocalRunner
 from meteor_tasks.pipeline.result import Result
 from meteor_tasks.pipeline.unstarted import Unstarted
 from meteor_tasks.recipe.loader import load_path

@@ -16,8 +16,9 @@ from meteor_tasks.pipeline.job import Job
 from meteor_tasks.pipeline.ledger.rules import Ledger
 from meteor_tasks.pipeline.ledger.step import Step
 from meteor_tasks.pipeline.ledger.store import RunStore
-from meteor_tasks.pipeline.ledger.units import Checkpoint, Emitted, Failure, Unit, UnitId
+from meteor_tasks.pipeline.ledger.units import Checkpoint, Emitted, Failure, Outcome, Unit, UnitId
 from meteor_tasks.pipeline.report import make_result
+from meteor_tasks.pipeline.retry import RetryPolicy
 from meteor_tasks.pipeline.steps.attempt import Attempt
 from meteor_tasks.pipeline.supervision import Silent, supervised
 from meteor_tasks.pipeline.telemetry import logs
@@ -95,7 +96,8 @@ class Run:
             checkpoint = attempt.checkpoint()
             # Else the batch would stay in memory until the garbage collector comes.
             attempt.position = lambda: 0
-            retry_in, ledger = self.store.update(partial(_close, attempt, checkpoint, failure), unit.id)
+            close = partial(_close, unit.id, attempt.last_batch, checkpoint, attempt.outcome, failure, self.job.policy)
+            retry_in, ledger = self.store.update(close, unit.id)
             errors = [failure.message] if failure else attempt.outcome.tally.errors
             done = Done(ledger, unit, attempt.outcome.tally.counts, "; ".join(errors[:3]), retry_in)
             span(done.counts, done.error)
@@ -146,10 +148,18 @@ class Run:
                 self._opened.add(number)
 
 
-def _close(attempt: Attempt, checkpoint: Checkpoint, failure: Failure | None, ledger: Ledger) -> float | None:
-    if attempt.last_batch:
-        ledger.emit(attempt.unit.id, checkpoint.token, attempt.last_batch)
-    return ledger.close(attempt.unit.id, checkpoint, attempt.outcome, failure, attempt.job.policy)
+def _close(
+    id: UnitId,
+    last_batch: Emitted | None,
+    checkpoint: Checkpoint,
+    outcome: Outcome,
+    failure: Failure | None,
+    policy: RetryPolicy,
+    ledger: Ledger,
+) -> float | None:
+    if last_batch:
+        ledger.emit(id, checkpoint.token, last_batch)
+    return ledger.close(id, checkpoint, outcome, failure, policy)
 
 
 def _failure(attempt: Attempt, error: BaseException) -> Failure:

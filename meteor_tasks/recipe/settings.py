@@ -30,6 +30,8 @@ class Settings:
     otel_collector_addr: str = "localhost:4317"
     otel_trace_sample_fraction: float = 1
     window: int = 32
+    #: The most that a local run uses. By default, one for each core.
+    processes: int | None = None
     max_staged_mb: float = 1024
     lease_seconds: float = 15
     outage_seconds: float = 300
@@ -58,6 +60,7 @@ class _SettingsSchema(BaseConfig):
     statsd_prefix = fields.Raw()
     log_format = _Choice(data_key="meteor_tasks_log_format", validate=validate.OneOf(["text", "json"]))
     window = fields.Integer(data_key="meteor_tasks_window", validate=validate.Range(1, 1000))
+    processes = fields.Integer(data_key="meteor_tasks_processes", validate=validate.Range(1, 1000))
     max_staged_mb = fields.Float(data_key="meteor_tasks_max_staged_mb", validate=validate.Range(min=0))
     lease_seconds = fields.Float(data_key="meteor_tasks_lease_seconds", validate=validate.Range(1, 3600))
     outage_seconds = fields.Float(data_key="meteor_tasks_outage_seconds", validate=validate.Range(min=1))

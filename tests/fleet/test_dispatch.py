@@ -124,7 +124,7 @@ class TestWithNoBrokerConfigured:
     def test_recipes_run_here_unless_a_worker_listens(self, fleet, user):
         recipe = user.recipe(plugin("numbers"), [FILE])
         for url in (f"redis://127.0.0.1:{free_port()}", fleet.redis.url):
-            assert "so the recipes run in this process" in self.dispatch(user, url, recipe).ok().err
+            assert "so the recipes run on this host" in self.dispatch(user, url, recipe).ok().err
         worker = fleet.add_worker()
         assert "this process" not in self.dispatch(user, fleet.redis.url, recipe).ok().err
         assert "Task meteor_tasks.extract" in worker.log
@@ -139,4 +139,4 @@ class TestWithNoBrokerConfigured:
 def test_a_local_run_imports_neither_celery_nor_redis(project):
     ran = project.run(project.recipe(plugin("numbers"), [FILE]), PYTHONPROFILEIMPORTTIME=1).ok()
     imported = {line.rpartition("|")[2].strip() for line in ran.err.splitlines()}
-    assert "meteor_tasks.pipeline.local" in imported and not imported & {"celery", "kombu", "redis"}
+    assert "meteor_tasks.pipeline.local.runner" in imported and not imported & {"celery", "kombu", "redis"}

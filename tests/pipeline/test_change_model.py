@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from meteor_tasks.pipeline.job import Job, Options
-from meteor_tasks.pipeline.local import LocalRunner
+from meteor_tasks.pipeline.local.runner import LocalRunner
 from meteor_tasks.pipeline.steps import collect
 from meteor_tasks.plugin import Edge, Extractor, Permanent, StreamingSink, Transient
 from meteor_tasks.recipe.configured import Configured, Surroundings

@@ -11,7 +11,7 @@ from meteor_tasks.pipeline.ledger.rules import MAX_CRASHES, MAX_EARLY_CRASHES, L
 from meteor_tasks.pipeline.ledger.state import RunState, SinkState
 from meteor_tasks.pipeline.ledger.step import Step
 from meteor_tasks.pipeline.ledger.units import Checkpoint, Emitted, Failure, Outcome, UnitId
-from meteor_tasks.pipeline.memory_store import MemoryStore
+from meteor_tasks.pipeline.local.store import MemoryStore
 from meteor_tasks.pipeline.report import make_result
 from meteor_tasks.pipeline.retry import RetryPolicy
 from meteor_tasks.plugin.errors import Stopped

@@ -75,7 +75,8 @@ class RunStore(ABC):
     def update(self, change: Callable[[Ledger], T], unit: UnitId | None = None) -> tuple[T, Ledger]:
         """Apply `change` to what `read(unit)` gives, all or nothing, and send the units that became ready.
 
-        `change` may be called more than once, so it must touch nothing but the ledger.
+        `change` may be called more than once, so it must touch nothing but the ledger. A local run's child process
+        pickles it.
         """
         value, effects, reading = self._apply(change, self._read(_fields_for(unit)))
         if effects.drops_units and reading.names:

@@ -6,7 +6,7 @@ import sys
 import textwrap
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -52,6 +52,25 @@ def to_stderr(level: str, log_format: str) -> None:
     logging.captureWarnings(True)
 
 
+def forward(send: Callable[[dict[str, Any]], object]) -> None:
+    """For a child process: gives `send` the fields of each record, masked, since only this process knows its tokens."""
+    handler = _Forwarder(send)
+    handler.addFilter(_is_worth_logging)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("meteor_tasks").setLevel(logging.DEBUG)
+    logging.captureWarnings(True)
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self, send: Callable[[dict[str, Any]], object]) -> None:
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = {name: getattr(record, name) for name in ("name", "levelno", "levelname", "created")}
+        self._send(fields | {"msg": _masked(record.getMessage()), "exc_text": _trace(record), "run_id": _run_id.get()})
+
+
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since the progress display replaces it.
@@ -79,8 +98,8 @@ class _Formatter(logging.Formatter):
         }
         if run_id:
             line["run_id"] = run_id
-        if record.exc_info:
-            line["traceback"] = _masked("".join(traceback.format_exception(record.exc_info[1])))
+        if trace := _trace(record):
+            line["traceback"] = trace
         return orjson.dumps(line).decode()
 
 
@@ -88,10 +107,15 @@ def _as_plain_text(record: logging.LogRecord) -> logging.LogRecord:
     """Collected text can neither steer a terminal nor pass for a line of the log. The formatter may still colour it."""
     plain = copy.copy(record)
     plain.msg, plain.args = printable(_masked(record.getMessage())), None
-    if record.exc_info:
-        trace = _masked("".join(traceback.format_exception(record.exc_info[1])))
+    if trace := _trace(record):
         plain.exc_text = textwrap.indent(printable_lines(trace.rstrip()), "  ")
     return plain
+
+
+def _trace(record: logging.LogRecord) -> str:
+    """A child process sends its traceback as text."""
+    trace = "".join(traceback.format_exception(record.exc_info[1])) if record.exc_info else record.exc_text
+    return _masked(trace or "")
 
 
 def _is_worth_logging(record: logging.LogRecord) -> bool:

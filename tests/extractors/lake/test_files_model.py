@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import pytest
 
 from meteor_tasks.pipeline.job import Job
-from meteor_tasks.pipeline.local import LocalRunner
+from meteor_tasks.pipeline.local.runner import LocalRunner
 from meteor_tasks.recipe.loader import load_recipe
 from tests.extractors.lake.support import close_folders
 from tests.support.project import FILE, plugin

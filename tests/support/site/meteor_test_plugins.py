@@ -145,6 +145,25 @@ class Owned(Numbers):
         self._note("." if ctx.shared("nothing") is None else "?")
 
 
+class Busy(Numbers):
+    """Keeps a core busy until a second process has begun a part. That one passes the point `child`."""
+
+    def parts(self, ctx):
+        ctx.share("parent", str(os.getpid()).encode())
+        return super().parts(ctx)
+
+    def extract(self, ctx, part):
+        if int(ctx.shared("parent")) != os.getpid():
+            Path(f"child.{os.getpid()}").touch()
+            ctx.hide("a-session-token")
+            ctx.log.warning("a child has a-session-token")
+            passing(self.config, "child")
+        while not any(Path().glob("child.*")):
+            ctx.check_cancelled()
+            sum(range(1_000_000))
+        yield from super().extract(ctx, part)
+
+
 class Listed(Extractor):
     """The entities in a JSON file: `{name: {"edges": [names], "warn": true, ...properties}}`. `a'` is `a` again.
 

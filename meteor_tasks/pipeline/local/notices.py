@@ -1,4 +1,4 @@
-"""The notices of a run in this process. One that cannot be sent is made up for by the next run."""
+"""The notices of a run on this host. One that cannot be sent is made up for by the next run."""
 
 import logging
 import time

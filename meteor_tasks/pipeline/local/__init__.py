@@ -1,0 +1,1 @@
+"""Runs recipes on this host, with no Redis."""
