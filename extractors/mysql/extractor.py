@@ -92,7 +92,7 @@ class MySql(TablesExtractor):
     `SELECT ON *.*` does for both. With only `EXECUTE`, a routine is reported with its lineage marked `unknown`, as is
     one in JavaScript or in MariaDB's Oracle mode. Triggers take `TRIGGER`, which also lets the account create them.
     Events take `EVENT`, which does the same. Without these grants each table has `unseen_in_database`, `impact` names
-    a blind spot, and `removals` takes none away. For routines and triggers the run also warns.
+    a blind spot, and `removals` takes none away. The run does not warn, since most accounts lack them.
 
     A function's URN ends in `()`, since a procedure may have the same name. `include.tables` and `exclude.tables` apply
     to the names of routines too, and a trigger goes with its table.

@@ -106,13 +106,9 @@ class MySqlReader(Reader):
         found = self._with_bodies(lambda: routines.routines(self._session, database, names))
         if names is None:
             found += self._with_bodies(lambda: routines.events(self._session, database))
-        if names is None and not self._routines_in(database)[1]:
-            self.ctx.warn_count(f"databases may have routines that the account cannot see: {routines.GRANT}")
         return found
 
     def attached(self, database: str) -> list[Attached]:
-        if not self._triggers_in(database)[1]:
-            self.ctx.warn_count("databases may have triggers that the account cannot see: grant TRIGGER")
         return self._with_bodies(lambda: routines.triggers(self._session, database))
 
     def _with_bodies(self, read: Callable[[], Iterator[R]]) -> list[R]:

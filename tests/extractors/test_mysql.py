@@ -97,8 +97,16 @@ def test_contract(server, kind):
     assert not outcome.warnings
 
 
+ALL_KINDS = ("routines", "triggers", "events")
+
+
+def unseen(outcome):
+    """Takes `unseen_in_database` out of the records."""
+    return {tuple(it.entity.properties.pop("unseen_in_database")) for it in outcome.records}
+
+
 def test_small_databases_share_a_part_and_same_named_tables_stay_apart(found):
-    assert len(found.parts) == 1
+    assert len(found.parts) == 2  # Of tables, and of routines.
     named = {name: list(columns(table)) for name, table in tables(found).items()}
     assert named["my-crm.users"] == ["id", "region"]
     assert (named["shop.users"], named["shop.Users"]) == (["shop_only"], ["capital"])
@@ -174,10 +182,10 @@ def test_the_servers_settings_change_nothing(server, found):
 
 def test_a_part_takes_the_same_few_round_trips_however_many_tables(server, monkeypatch):
     extractor, ctx = load(MySql, config(server, server.create_catalog(30)))
-    (part,) = extractor.parts(ctx)
+    part, _routines = extractor.parts(ctx)
     trips = round_trips(monkeypatch)
     assert len(list(extractor.extract(ctx, part))) == 33
-    assert list(map(len, trips)) == [3, 10, 5]
+    assert list(map(len, trips)) == [3, 10, 5, 1, 1]
 
 
 def test_a_view_whose_table_is_gone_is_reported_as_invalid(server):
@@ -258,13 +266,14 @@ def test_every_granted_role_is_used(server):
     for default in ("NONE", "crm_reader"):
         server.sql(None, f"SET DEFAULT ROLE {default} {'FOR' if server.make == 'mariadb' else 'TO'} actor")
         outcome = run_extractor(MySql, config(server, user=user, part_size=3))
+        assert unseen(outcome) == {("triggers", "events") if server.make == "mariadb" else ALL_KINDS}
         assert (outcome.records, outcome.warnings) == (run_extractor(MySql, config(server)).records, [])
 
 
 @on_mariadb
-@pytest.mark.parametrize(("version", "statement", "count"), [("9.1.0", "SET ROLE ALL", 4), ("5.7.44", "DO 0", 3)])
+@pytest.mark.parametrize(("version", "statement", "count"), [("9.1.0", "SET ROLE ALL", 7), ("5.7.44", "DO 0", 5)])
 def test_mysql_is_asked_for_all_roles_and_may_refuse(server, monkeypatch, version, statement, count):
-    # MariaDB stands in for MySQL. It refuses SET ROLE ALL, which costs one more round trip.
+    # MariaDB stands in for MySQL. It refuses SET ROLE ALL, which costs one more round trip for each connection.
     monkeypatch.setattr("pymysql.connections.Connection.get_server_info", lambda _: version)
     trips = round_trips(monkeypatch)
     extractor, ctx = load(MySql, config(server))
@@ -337,8 +346,15 @@ def test_a_cancelled_run_leaves_a_stalled_query(server, kind):
 
 
 def test_the_documented_privileges_see_everything(server):
-    user = account(server, "catalog", "SELECT, SHOW VIEW ON *.*")
+    user = account(server, "catalog", "SELECT, SHOW VIEW, TRIGGER, EVENT ON *.*")
     assert run_extractor(MySql, config(server, user=user)).records == run_extractor(MySql, config(server)).records
+
+
+def test_the_least_privileges_draw_no_warning_and_the_tables_say_what_was_not_seen(server, found):
+    outcome = run_extractor(MySql, config(server, "shop", user=account(server, "least", "SELECT, SHOW VIEW ON shop.*")))
+    assert (outcome.warnings, outcome.errors, unknown(outcome)) == ([], [], {})
+    assert unseen(outcome) == {ALL_KINDS}
+    assert edges(outcome, "derived_from") == edges(found, "derived_from")
 
 
 def test_an_account_with_one_connection_serves_eight_workers(server):

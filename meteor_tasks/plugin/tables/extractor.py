@@ -32,6 +32,9 @@ from meteor_tasks.plugin.tables.routines import Routines, routine_urn
 from meteor_tasks.plugin.tables.selecting import Selecting
 from meteor_tasks.plugin.tables.sources import Sources
 
+#: How many databases' routines share a part, where one connection sees them all.
+_DATABASES_OF_ROUTINES = 50
+
 
 class TablesExtractor(Selecting):
     """Selects tables, cuts them into parts, makes their records and confirms removals. A subclass gives `reader`."""
@@ -247,18 +250,23 @@ class TablesExtractor(Selecting):
                 queries = log_parts(ctx, self._service, reader.logged(self.enters), bare_names) if has_log else []
             except NoLog as error:
                 raise NoLog(f"query_log: {error}") from None
-        return [{"routines": database} for database in databases] + queries
+        groups = chunks(databases, _DATABASES_OF_ROUTINES if self.parts_cross_databases else 1)
+        return [{"routines": first, "also": rest} for first, *rest in groups] + queries
 
     def _log_records(self, ctx: Context, part: Part) -> list[Record]:
         with self.reader(ctx) as reader:
             if "queries" in part:
                 return list(query_records(ctx, self._service, self._lookup(reader), part))
-            try:
-                routines = [*reader.routines(part["routines"]), *reader.attached(part["routines"])]
-            except Inaccessible as error:
-                self.skip(ctx, TableName(part["routines"], "", ""), error)
-                return []
-            return list(Routines(ctx, self._service, self._lookup(reader)).records(routines))
+            databases = [part["routines"], *part.get("also", ())]
+            return [record for database in databases for record in self._routine_records(ctx, reader, database)]
+
+    def _routine_records(self, ctx: Context, reader: Reader, database: str) -> Iterable[Record]:
+        try:
+            routines = [*reader.routines(database), *reader.attached(database)]
+        except Inaccessible as error:
+            self.skip(ctx, TableName(database, "", ""), error)
+            return []
+        return Routines(ctx, self._service, self._lookup(reader)).records(routines)
 
     def _lookup(self, reader: Reader) -> Lookup:
         routines = reader.routines if reader.has_routines else None
