@@ -348,7 +348,8 @@ def test_a_hidden_body_is_unknown(shop):
     shop.run(f"CREATE PROCEDURE p() {FILL.format(1)}")
     (procedure,) = shop.collect("procedure", **shop.account(f"EXECUTE ON {shop.name}.*"))
     assert shop.lineage(procedure) == "lineage" and "bodies are hidden" in shop.result.warnings[0]
-    assert shop.collect("procedure", **(ordinary := shop.account())) == []
+    ordinary = shop.account()
+    assert shop.collect("procedure", **ordinary) == []
     table, *_ = shop.collect("table", **ordinary)
     assert "routines" in table.entity.properties["unseen_in_database"]
 

@@ -341,7 +341,7 @@ def test_an_object_dropped_while_it_is_read_is_a_warning(postgres, monkeypatch, 
 def test_a_table_dropped_after_planning_is_simply_gone(postgres):
     db = postgres.create(None, "CREATE TABLE a (); CREATE TABLE b ()")
     extractor, ctx = load(Postgres, config(postgres, db))
-    (part,) = extractor.parts(ctx)
+    part, _routines = extractor.parts(ctx)
     postgres.sql(db, "DROP TABLE b")
     assert [record.entity.name for record in extractor.extract(ctx, part)] == ["a"]
     assert not work_of(ctx).tally.spared
@@ -392,7 +392,8 @@ def test_every_database_is_read_and_a_closed_one_warns_unless_named(own):
     outcome = run_extractor(Postgres, settings)
     assert (list(tables(outcome)), outcome.errors) == (["my-db.there", "postgres.here"], [])
     assert "closed" in outcome.warnings[0]
-    assert work_of(outcome.ctx).tally.spared == ["urn:postgres:test:table:closed."]
+    kinds = ("table", "procedure", "trigger", "rule", "policy")
+    assert work_of(outcome.ctx).tally.spared == [f"urn:postgres:test:{kind}:closed." for kind in kinds]
 
     assert not run_extractor(Postgres, settings | {"include": {"databases": ["*"]}}).errors
     assert "closed" in run_extractor(Postgres, settings | {"include": {"databases": ["closed"]}}).errors[0]

@@ -98,7 +98,7 @@ def test_a_view_has_the_edges_of_the_functions_that_it_calls(server):
 def test_without_column_lineage_a_view_that_calls_a_function_is_marked(server):
     made = Made(server, FUNCTIONS, column_lineage=False)
     assert_told(made, {"listed": "lineage", "operated": "<audit(x) lineage", "plain": "<audit(x)", "whole()": None})
-    assert any("set column_lineage" in it for it in made.outcome.warnings)
+    assert any("column_lineage is off" in it for it in made.outcome.warnings)
 
 
 def test_a_routine_has_the_edges_of_all_that_it_calls_and_says_what_it_writes(server):

@@ -71,8 +71,8 @@ def test_it_keeps_the_contract(shop):
     check_extractor(Postgres, shop.config | {"part_size": 2}, whole=shop.config)
 
 
-def test_every_edge_of_a_view_says_which_columns_it_uses(shop):
-    views = {it.entity.name: shop.edges(it) for it in shop.collect("table", query_log=False)}
+def test_even_without_column_lineage_a_views_edges_say_which_columns_it_uses(shop):
+    views = {it.entity.name: shop.edges(it) for it in shop.collect("table", query_log=False, column_lineage=False)}
     assert views["big"] == {("derived_from", "orders"): {"uses": ["id", "total"]}}
     every = ["id", "name", "region"]
     assert views["whole"] == {("derived_from", "customers"): {"uses": every, "unnamed": every}}

@@ -36,12 +36,12 @@ def url(request):
 
 
 def config(url, user="admin", **more):
-    return {"connection_url": url, "user": user, "exclude": {"catalogs": ["down"]}, "column_lineage": False, **more}
+    return {"connection_url": url, "user": user, "exclude": {"catalogs": ["down"]}, **more}
 
 
 @pytest.fixture(scope="module")
 def everything(url):
-    return run_extractor(Presto, config(url, column_lineage=True))
+    return run_extractor(Presto, config(url))
 
 
 def test_the_contract(url):

@@ -249,10 +249,8 @@ def test_it_agrees_with_the_postgres_extractor(postgres, awkward):
     (key,) = generic.by_urn["urn:postgres:test:table:awkward.顧客_données"].edges[0].properties["foreign_keys"]
     key["target_columns"] = ["x, y)"]
     for urn, record in native.by_urn.items():
-        # Only the native extractor knows of inheritance, and has `uses` without `column_lineage`.
+        # Only the native extractor knows of inheritance.
         record.edges[:] = [edge for edge in record.edges if edge.type != "inherits"]
-        for edge in record.edges:
-            edge.properties.pop("uses", None)
         assert essence(generic.by_urn[urn]) == essence(record)
     customers = columns(tables(generic)["awkward.sales.customers"])
     assert [customers[name]["data_type"] for name in ("location", "profile", "home")] == ["point", "xml", "address"]

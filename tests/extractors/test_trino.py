@@ -43,12 +43,12 @@ def url(request):
 
 
 def config(url, user="admin", **more):
-    return {"connection_url": url, "user": user, "exclude": WORKING, "column_lineage": False, **more}
+    return {"connection_url": url, "user": user, "exclude": WORKING, **more}
 
 
 @pytest.fixture(scope="module")
 def everything(url):
-    return run_extractor(Trino, config(url, column_lineage=True))
+    return run_extractor(Trino, config(url))
 
 
 def test_the_contract(url):
@@ -160,7 +160,7 @@ def test_a_type_that_the_connector_does_not_know_costs_no_table(url):
 
 
 def test_columns_that_access_rules_hide_are_unknown(url):
-    outcome = run_extractor(Trino, config(url, "partial", column_lineage=True))
+    outcome = run_extractor(Trino, config(url, "partial"))
     hidden = [name for name, table in tables(outcome).items() if "columns" in table.get("unknown", ())]
     assert hidden == ["memory.default.top", "memory.shop.customers", "memory.shop.orders"]
     assert list(columns(tables(outcome)["memory.shop.customers"])) == ["name"]
