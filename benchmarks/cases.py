@@ -2,6 +2,7 @@
 
 import time
 from contextlib import ExitStack
+from functools import partial
 
 from benchmarks import scripts
 from benchmarks.catalogs import catalogs
@@ -23,17 +24,34 @@ DISCARD = plugin("tape", path="/dev/null")
 
 
 def local(rig):
-    ours, floor = rig.in_turns(rig.meteor(rig.user.recipe(rig.source(10_000), [FILE])), rig.floor(10_000))
+    plain = rig.user.recipe(rig.source(10_000, column_lineage=False), [FILE], name="plain")
+    recipe = rig.user.recipe(rig.source(10_000), [FILE])
+    python = (BIN / "python", "-c", "import meteor_tasks, sys; assert meteor_tasks.run(sys.argv[1])[0].records", recipe)
+    sides = rig.meteor(plain), rig.meteor(recipe), lambda: rig.time(*python), rig.floor(10_000)
+    without, ours, called, floor = rig.in_turns(*sides)
     rig.expect_lines("out.ndjson", 11_000)
-    yield ratio("`meteor run`, 10,000 tables to a file, against `floor.py`", ours, floor, 2)
+    yield ratio("`meteor run`, 10,000 tables to a file, against `floor.py`", ours, floor, 1.8)
+    yield ratio("The same without `column_lineage`", without, floor, 1.5)
+    each = ours.seconds - without.seconds
+    yield Row("`column_lineage` of their 1,000 views", f"{each:.2f} ms a view", "at most 1.3 ms", each <= 1.3)
+    yield ratio("`meteor_tasks.run` from Python, against `meteor run`", called, ours, 1.2)
+
+
+def cores(rig):
+    recipe = rig.user.recipe(rig.source(10_000), [FILE], [plugin("classify")])
+    sides = [partial(rig.time, BIN / "meteor", "run", recipe, METEOR_TASKS_PROCESSES=most) for most in ("", "1")]
+    shared, alone = rig.in_turns(*sides, rounds=3)
+    rig.expect_lines("out.ndjson", 11_000)
+    yield ratio("10,000 tables through `classify`, on all cores against one process", shared, alone, 1)
 
 
 def dispatch(rig):
-    recipe = rig.user.recipe(rig.source(10_000), [FILE], DECORATE)
+    recipe = rig.user.recipe(rig.source(10_000, column_lineage=False), [FILE], DECORATE)
     with rig.fleet(workers=2, slots=2) as fleet:
         ours, floor = rig.in_turns(rig.meteor(recipe, fleet=fleet), rig.floor(10_000))
     rig.expect_lines("out.ndjson", 11_000)
-    yield ratio("`meteor-dispatch`, the same with labels and enrich on two workers", ours, floor, 3)
+    work = "`meteor-dispatch`, 10,000 tables without `column_lineage` through labels and enrich, against `floor.py`"
+    yield ratio(work, ours, floor, 1.5)
 
 
 def growth(rig):
@@ -150,26 +168,14 @@ def unchanged(rig):
     yield Row("The same: requests after the first run", str(later), "0", later == 0)
 
 
-def column_lineage(rig):
-    recipes = [rig.user.recipe(rig.source(10_000, column_lineage=on), [FILE], name=str(on)) for on in (True, False)]
-    traced, plain = rig.in_turns(*map(rig.meteor, recipes))
-    each = (traced.seconds - plain.seconds) / 1000 * 1000
-    yield Row(
-        "10,000 tables and 1,000 views with `column_lineage`, against without",
-        f"{traced} against {plain}: {each:.2f} ms a view",
-        "at most 1.3 ms",
-        each <= 1.3,
-    )
-
-
 def mysql(rig):
     with mariadb.server() as server:
         database = server.create_catalog(10_000)
-        source = plugin("mariadb", connection_url=server.url(), include={"databases": [database]})
+        source = plugin("mariadb", connection_url=server.url(), include={"databases": [database]}, column_lineage=False)
         floor = (BIN / "python", HERE / "mysql_floor.py", server.url(database), "floor.out")
         took = rig.in_turns(rig.meteor(rig.user.recipe(source, [FILE])), lambda: rig.time(*floor), rounds=3)
     rig.expect_lines("out.ndjson", 11_000)
-    yield ratio("`meteor run`, 10,000 MariaDB tables, against `mysql_floor.py`", *took, 2)
+    yield ratio("`meteor run`, 10,000 MariaDB tables without `column_lineage`, against `mysql_floor.py`", *took, 2)
 
 
 def bigquery(rig):
@@ -213,6 +219,6 @@ def _peaks(work, megabytes):
     return Row(work, ", ".join(f"{each:.0f}" for each in megabytes) + " MB", "under 150 MB", max(megabytes) < 150)
 
 
-CASES = [local, dispatch, growth, latency, slow_sink, many_slots, million, many, startup, unchanged]
-CASES += [column_lineage, mysql, bigquery, tengo, redis_cost, query_log, lake, services, catalogs, powerbi]
+CASES = [local, cores, dispatch, growth, latency, slow_sink, many_slots, million, many, startup, unchanged]
+CASES += [mysql, bigquery, tengo, redis_cost, query_log, lake, services, catalogs, powerbi]
 CASES += [questions, catalog_growth, rules, site]

@@ -35,7 +35,6 @@ def prepare(
     limit: int | None,
     **flags: bool,
 ) -> Request:
-    heap.tune()
     settings = load_settings(config)
     logs.to_stderr(log_level or settings.log_level, settings.log_format)
     if settings.otel_enabled and not telemetry.is_installed():

@@ -1,11 +1,14 @@
 """`meteor run` and `meteor-dispatch`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from meteor_tasks.cli.common import FILE, Command, F, broker_option, recipes_argument, var_option
+
+if TYPE_CHECKING:
+    from meteor_tasks.pipeline.request import Request
 
 _LEVELS = click.Choice(["debug", "info", "warn", "warning", "error", "fatal"], case_sensitive=False)
 
@@ -33,9 +36,10 @@ def run_options(command: F) -> F:
 @run_options
 def run(**options: Any) -> None:
     """Run a recipe, or a folder of recipes, on this host."""
-    from meteor_tasks.cli.request import prepare, run_here
+    request = _prepare(options)
+    from meteor_tasks.cli.request import run_here
 
-    run_here(prepare(**options))
+    run_here(request)
 
 
 @click.command("meteor-dispatch", cls=Command, context_settings={"help_option_names": ["-h", "--help"]})
@@ -49,9 +53,16 @@ def dispatch(broker: str | None, detach: bool, **options: Any) -> None:
     """
     if detach and options["report"]:
         raise click.UsageError("--detach leaves nothing to --report; use `meteor runs wait ID --format json`")
-    from meteor_tasks.cli.request import prepare
-
-    request = prepare(**options)
+    request = _prepare(options)
     from meteor_tasks.cli.dispatching import run_on_fleet
 
     run_on_fleet(request, broker, detach)
+
+
+def _prepare(options: dict[str, Any]) -> "Request":
+    from meteor_tasks.pipeline import heap
+
+    heap.tune()  # First, since the imports would be scanned for garbage again and again.
+    from meteor_tasks.cli.request import prepare
+
+    return prepare(**options)

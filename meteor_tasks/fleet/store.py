@@ -3,7 +3,6 @@
 import logging
 import threading
 import time
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
@@ -13,6 +12,7 @@ from itertools import chain
 from typing import Any
 
 import orjson
+import zstandard
 
 from meteor_tasks.fleet import outbox
 from meteor_tasks.fleet.broker import PREFIX, Broker, BrokerError, seconds
@@ -156,7 +156,10 @@ def client_key(client: str) -> str:
 
 
 class RedisStore(RunStore):
-    """The recipe, its parts and all records are encrypted. The ledger, which holds none of those, is not."""
+    """The recipe, its parts and all records are encrypted. The ledger, which holds none of those, is not.
+
+    Blobs are compressed first, which costs less than encrypting, sending and storing the bytes that it saves.
+    """
 
     def __init__(self, broker: Broker, messages: Messages, run_id: str, *, logs_failure: bool = False) -> None:
         super().__init__()
@@ -190,7 +193,7 @@ class RedisStore(RunStore):
         return Job.from_data(orjson.loads(data))
 
     def put(self, blobs: Mapping[str, bytes], *, staged: bool = False) -> int:
-        fields = {f"blob:{name}": zlib.compress(data, 1) if staged else data for name, data in blobs.items()}
+        fields = {f"blob:{name}": zstandard.compress(data, 1) for name, data in blobs.items()}
         encrypted = chain.from_iterable((name, self._cipher.encrypt(name, data)) for name, data in fields.items())
         if not self._broker.script(_PUT, self._keys, *encrypted):
             raise Stopped
@@ -198,7 +201,7 @@ class RedisStore(RunStore):
 
     def find(self, name: str, *, staged: bool = False) -> bytes | None:
         data = self._decrypted(f"blob:{name}")
-        return zlib.decompress(data) if staged and data else data
+        return data and zstandard.decompress(data)
 
     def outcomes(self, under: UnitId | None = None) -> dict[UnitId, Outcome]:
         pattern, found, cursor = f"outcome:{under}.*" if under else "outcome:*", dict[str, bytes](), b""

@@ -40,6 +40,7 @@ _VAULT_SECONDS = 5
 
 def install(app: Celery) -> None:
     heap.tune()
+    heap.keep_what_is_loaded()
     app.steps["consumer"].update((pool.Intake, Membership))
     signals.worker_init.connect(_set_up)
     signals.worker_init.connect(pool.size_pool)

@@ -143,7 +143,7 @@ class RunStore(ABC):
 
     @abstractmethod
     def put(self, blobs: Mapping[str, bytes], *, staged: bool = False) -> int:
-        """Returns the bytes that they take up. `staged` data stays until the run ends, so it is kept compactly."""
+        """Returns the bytes that they take up. `staged` data stays until the run ends, so it may go to a disk."""
 
     @abstractmethod
     def find(self, name: str, *, staged: bool = False) -> bytes | None: ...
