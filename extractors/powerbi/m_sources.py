@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from meteor_tasks.extractors.powerbi.m_values import UNKNOWN, Data, Value
-from meteor_tasks.extractors.powerbi.names import Use
 from meteor_tasks.plugin import Context
+from meteor_tasks.plugin.dashboards import SqlColumns
 from meteor_tasks.plugin.lineage import Query, TableRef, ToolConnection, Warehouses
 
 #: Each function's engine, and the level of names that it lists. One that lists schemas is given a database.
@@ -97,23 +97,18 @@ class Sources:
         links = {table: self._warehouses.link(place.connection, whole) for table, whole in tables.items()}
         # The tables' columns are not known here, so a made-up name shows which tables a `*` passes on.
         edges = query.column_lineage({}, [_ANY_COLUMN] if _ONLY_A_STAR.match(sql) else [])
-        origins, uses, filters = dict[str, set[Use]](), set[Use](), set[Use]()
+        found = SqlColumns()
         for table, edge in edges.items():
             for target in links[table].urns if table in links else ():
-                passed = {name for it in edge.get("columns", ()) for name in it["from"]}
-                deciding = set(edge.get("uses", ())).difference(passed, edge.get("idle", ()))
-                uses.update(Use(target, name) for name in edge.get("uses", ()) if name != _ANY_COLUMN)
-                filters.update(Use(target, name) for name in (*deciding, *edge.get("filters", ())))
-                for column in edge.get("columns", ()):
-                    origins.setdefault(column["name"], set()).update(Use(target, name) for name in column["from"])
-        passes_on = frozenset(it.urn for it in origins.pop(_ANY_COLUMN, ()))
+                found.add(target, edge)
+        passes_on = frozenset(it.urn for it in found.origins.pop(_ANY_COLUMN, ()))
         return Data(
             frozenset(target for it in links.values() for target in it.urns),
-            frozenset(uses),
-            frozenset(filters),
+            frozenset(it for it in found.needed if it.column != _ANY_COLUMN),
+            frozenset(found.deciding),
             is_whole="lineage" not in query.unknown and all(it.is_complete for it in links.values()),
             is_exact=not query.unknown,
-            columns={name: Data(origins=frozenset(some)) for name, some in origins.items()},
+            columns={name: Data(origins=frozenset(some)) for name, some in found.origins.items()},
             passes_on=passes_on,
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from meteor_tasks.extractors.powerbi.names import Use
+from meteor_tasks.plugin.dashboards import Use
 
 T = TypeVar("T")
 Value = Any

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from meteor_tasks.extractors.powerbi.dax import without_values
-from meteor_tasks.extractors.powerbi.edges import Inputs
 from meteor_tasks.extractors.powerbi.m_queries import Queries
 from meteor_tasks.extractors.powerbi.m_sources import Sources
 from meteor_tasks.extractors.powerbi.m_values import Data, blend
 from meteor_tasks.extractors.powerbi.model import Column, Measure, Table
-from meteor_tasks.extractors.powerbi.names import Names, Use, Used
+from meteor_tasks.extractors.powerbi.names import Names
 from meteor_tasks.plugin import Context, Edge, Record, present
+from meteor_tasks.plugin.dashboards import Inputs, Use, Used
 from meteor_tasks.plugin.http import JsonObject
 
 

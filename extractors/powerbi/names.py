@@ -2,51 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 from meteor_tasks.extractors.powerbi.dax import Reference, references
 from meteor_tasks.extractors.powerbi.model import Measure, Model, Relationship, Table
 from meteor_tasks.plugin import Context, dotted
+from meteor_tasks.plugin.dashboards import Use, Used
 
 #: The columns of the tables that DAX itself makes, as with `{1, 2}`, GENERATESERIES and CALENDAR.
 _BUILT_IN_COLUMNS = ("value", "date")
-
-
-class Use(NamedTuple):
-    """A column, by the URN of its table. A measure is the one column of its own entity."""
-
-    urn: str
-    column: str
-
-
-@dataclass(slots=True)
-class Used:
-    values: set[Use] = field(default_factory=set)
-    #: Those that are counted or joined on. They may be among `values` too.
-    counted: set[Use] = field(default_factory=set)
-    #: The URNs of the tables that are named without a column.
-    tables: set[str] = field(default_factory=set)
-    #: The URNs of the tables of which further columns may be used.
-    doubtful: set[str] = field(default_factory=set)
-    #: False if a name was not found.
-    is_whole: bool = True
-
-    @property
-    def columns(self) -> set[Use]:
-        return self.values | self.counted
-
-    @property
-    def urns(self) -> set[str]:
-        return self.tables | self.doubtful | {it.urn for it in self.columns}
-
-    def add(self, other: "Used") -> None:
-        self.values |= other.values
-        self.counted |= other.counted
-        self.tables |= other.tables
-        self.doubtful |= other.doubtful
-        self.is_whole &= other.is_whole
 
 
 class Names:

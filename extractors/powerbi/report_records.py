@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from meteor_tasks.extractors.powerbi.edges import by_urn
-from meteor_tasks.extractors.powerbi.names import Names, Used
+from meteor_tasks.extractors.powerbi.names import Names
 from meteor_tasks.extractors.powerbi.reports import Field, Report, Visual
 from meteor_tasks.plugin import Context, Edge, Record, dotted, present
+from meteor_tasks.plugin.dashboards import Used, by_urn
 from meteor_tasks.plugin.http import JsonObject
 
 

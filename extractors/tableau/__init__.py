@@ -4,9 +4,12 @@ from urllib.parse import quote
 
 from marshmallow import fields, validate
 
-from meteor_tasks.extractors.tableau.session import GRAPHQL, TableauClient
-from meteor_tasks.extractors.tableau.tables import link_table, sheet_columns
-from meteor_tasks.plugin import Context, Missing, Secret, Selection, Unknown, present, selection_field
+from meteor_tasks.extractors.tableau import queries
+from meteor_tasks.extractors.tableau.datasources import published
+from meteor_tasks.extractors.tableau.records import datasource_record
+from meteor_tasks.extractors.tableau.session import TableauClient
+from meteor_tasks.extractors.tableau.workbooks import WorkbookLineage
+from meteor_tasks.plugin import Context, Missing, Part, Record, Secret, Selection, Unknown, present, selection_field
 from meteor_tasks.plugin.dashboards import (
     Ask,
     Chart,
@@ -18,83 +21,61 @@ from meteor_tasks.plugin.dashboards import (
     Reading,
     dashboards_per_part_field,
 )
-from meteor_tasks.plugin.http import (
-    Cursor,
-    HttpClient,
-    JsonObject,
-    RestConfig,
-    as_email,
-    dig,
-    pick_times,
-)
+from meteor_tasks.plugin.http import HttpClient, JsonObject, RestConfig, as_email, dig, pick_times
 
-# Without `orderBy`, Tableau sorts by id.
-_LIST = """
-query list($first: Int, $after: String) {
-  page: workbooksConnection(first: $first, after: $after) {
-    nodes { id name projectName }
-    pageInfo { hasNextPage endCursor }
-  }
-}"""
-_PAGES = Cursor(
-    items="data.page.nodes",
-    cursor="data.page.pageInfo.endCursor",
-    has_more="data.page.pageInfo.hasNextPage",
-    param="after",
-    size_param="first",
-    size=500,
-)
-_WORKBOOK = """
-query workbook($id: ID) {
-  workbooks(filter: {id: $id}) {
-    id name uri projectName description createdAt updatedAt containsUnsupportedCustomSql
-    owner { id name username email }
-    sheets { id name createdAt updatedAt }
-    upstreamTables {
-      id name schema fullName
-      database {
-        name connectionType
-        ... on DatabaseServer { hostName port }
-        ... on CloudFile { provider }
-        ... on File { filePath }
-        ... on WebDataConnector { connectorUrl }
-      }
-    }
-  }
-}"""
-_EXISTS = "query exists($id: ID) { workbooks(filter: {id: $id}) { id } }"
+#: Marks a published data source in the list, whose other items are workbooks.
+_DATASOURCE = {"is_datasource": True}
 
 
 class Tableau(DashboardExtractor):
-    """Workbooks from Tableau Server or Cloud, with their sheets, their owners and the tables behind them.
+    """Workbooks and published data sources from Tableau Server or Cloud, with their owners and their lineage.
 
     A workbook is a `dashboard`, with `id`, `name`, `project_name`, `uri`, `owner_id`, `owner_name`, `owner_email`,
     `create_time`, `update_time`, `url` and `charts`. Each chart is a sheet, with `urn`, `id`, `name`, `dashboard_urn`,
     `source`, `create_time` and `update_time`. Every sheet is a chart, whether or not a dashboard of the workbook shows
     it. A user's URN holds their e-mail address, or else their username.
 
+    A published data source is a `datasource`. It has a workbook's properties without the times and the charts, and
+    `certified`. Its `columns` are its fields. A calculated field's `generated` is its formula, with `?` for each text,
+    date and number, and no comment. `sql` is its custom SQL. `include.projects` and `exclude.projects` choose data
+    sources too, and a recipe with `include.workbooks` collects none.
+
     In `warehouses`, `connection` is the `host:port` of the database's server, or its host for every server there.
     Without an entry, tables get Meteor's scope, `host:port`. Files, extracts and web connectors keep Meteor's URNs,
-    which no extractor emits. Lineage is marked unknown if a table is hidden or on a linked server, or Tableau could not
-    read a workbook's custom SQL.
+    which no extractor emits.
 
-    With `column_lineage`, each chart has `columns`: those behind its fields, by the URN of their table. An edge has
-    `uses` only if the workbook is known to use no other columns of that table. Tableau does not report on which columns
-    a data source joins its tables, or which ones custom SQL filters on, so such tables have no `uses`. For the other
-    tables a chart has `uses` too: its `columns`, and those on which the workbook's data sources filter.
+    ### Lineage
+
+    Data flows from a table's column to a data source's field, and on to a sheet, so `meteor impact` on the column names
+    both. A sheet reads its tables directly if its data source is embedded in the workbook, or is not collected. A
+    workbook has an edge to every table behind it, and to each published data source that it uses.
+
+    With `column_lineage`, a chart has `upstreams`, `uses`, and `columns`: those behind its fields, by the URN of their
+    table. Its `uses` also has what its data source filters on, and all that custom SQL names. Custom SQL is traced here,
+    so its tables are found even if Tableau cannot read it.
+
+    | Marked as unknown | When |
+    |---|---|
+    | `lineage` | A table is hidden or on a linked server. Custom SQL cannot be parsed. A workbook's fields cannot be read. |
+    | `column_lineage`, with no `uses` on the edges | A data source joins, relates or unites tables, or a sheet blends data sources: Tableau does not report the keys. A flow or a virtual connection lies between. A name in custom SQL could belong to two tables. |
+
+    Such a data source still says which columns each field is made from. So `meteor impact` names the sheets that use
+    the column for certain, and says that the others may be affected.
+
+    ### Signing in
 
     Give a personal access token as `token_name` and `token_secret`, or `username` and `password`, or a session's
     `auth_token`. All the parts of a run share one session, whose token is passed between them encrypted with the
     token's secret or the password. Tableau ends a token's session when the token signs in again, so give each recipe a
     token of its own. A run signs out at its end, unless it is cut short, as by `--limit`.
 
-    The Metadata API must be on. With the role **Site Administrator Explorer** the account sees everything. Workbooks
-    that Tableau hides from another account are counted in the result. Where a site is set to leave hidden things out
+    The Metadata API must be on. With the role **Site Administrator Explorer** the account sees everything. What
+    Tableau hides from another account is counted in the result. Where a site is set to leave hidden things out
     of its replies, only an administrator can collect from it.
 
-    `removals` removes a workbook only when Tableau tells an administrator that it is gone. With `auth_token`, the
-    session must be on the site that `site_id` or `sitename` names. It removes no user, since other sources may use the
-    same URN.
+    `removals` removes a workbook or a data source only when Tableau tells an administrator that it is gone. With
+    `auth_token`, the session must be on the site that `site_id` or `sitename` names. It removes no user, since other
+    sources may use the same URN.
 
     ### From Meteor
 
@@ -102,11 +83,19 @@ class Tableau(DashboardExtractor):
     - Throttling is waited out. A workbook whose reply has errors, or is cut short, is named and fails the run.
     - A table's URN is the one that its own extractor gives it, with its schema, and each has one edge.
     - Owners are emitted as `user` entities. A workbook without an owner has no `owned_by` edge.
-    """
+    """  # noqa: E501
 
-    drivers = {}
-    tested_against = "replies recorded from a 2021 server, and a fake"
-    entities = {"dashboard": "urn:tableau:{scope}:workbook:{id}", "user": "urn:user:{id}"}
+    tested_against = "workbooks recorded from a 2021 server, and a fake that follows the Metadata API's schema"
+    entities = {
+        "dashboard": "urn:tableau:{scope}:workbook:{id}",
+        "datasource": "urn:tableau:{scope}:datasource:{id}",
+        "user": "urn:user:{id}",
+    }
+    roles = {"datasource": "semantic_model"}
+    edges = {
+        "derived_from": "dashboard or datasource → table or datasource",
+        "owned_by": "dashboard or datasource → user",
+    }
 
     class Config(DashboardConfig, RestConfig):
         version = fields.String(
@@ -142,60 +131,96 @@ class Tableau(DashboardExtractor):
 
     def list(self, api: HttpClient) -> Iterator[Listed]:
         selection = Selection(self.config, "projects", "workbooks")
-        for item in api.graphql_items(GRAPHQL, _LIST, _PAGES, key="id"):
+        for item in queries.listed(api, "workbooks"):
             # One without a name is hidden, which `read` reports.
             if item["name"] is None or selection.allows(item["projectName"] or "", item["name"]):
                 yield Listed(item["id"])
+        for item in queries.listed(api, "publishedDatasources"):
+            if item["name"] is None:
+                api.ctx.warn_count("data sources are hidden from this account")
+            elif self._collects(item, selection):
+                yield Listed(item["id"], _DATASOURCE)
         selection.require_matches()
 
+    def list_in_order(self, api: HttpClient) -> Sequence[Listed]:
+        """Data sources come last, as they do in a part, so that the size of the parts does not change the order."""
+        return sorted(super().list_in_order(api), key=lambda it: bool(it.data))
+
+    def _collects(self, source: JsonObject, selection: Selection | None = None) -> bool:
+        """Whether a published data source gets a record."""
+        if source["name"] is None or self.config["include"].get("workbooks"):
+            return False
+        return (selection or Selection(self.config, "projects")).allows(source["projectName"] or "")
+
+    def records(self, ctx: Context, api: HttpClient, part: Part) -> Iterator[Record]:
+        site, items = self.site(ctx, api), self.dashboards_in(api, part)
+        yield from self.dashboard_records(site, [it for it in items if not it.data])
+        for _, records in self.read_each(site, "datasource", self._read_datasource, [it for it in items if it.data]):
+            yield from records
+
     def read(self, reading: Reading, listed: Listed) -> Dashboard | None:
-        found = reading.api.graphql(GRAPHQL, _WORKBOOK, {"id": listed.id})["workbooks"]
+        found = queries.by_ids(reading.api, "workbooks", [str(listed.id)])
         if not found or (workbook := found[0])["name"] is None:
             reading.ctx.warn_count("workbooks are hidden from this account, or were deleted during the run")
             return None
-        if workbook.get("containsUnsupportedCustomSql"):
-            reading.count_unknown(
-                "workbooks may read more tables than were found: Tableau cannot read their custom SQL"
-            )
-        urns = {table.get("id", n): link_table(reading, table) for n, table in enumerate(workbook["upstreamTables"])}
-        columns = sheet_columns(reading, workbook["id"], urns) if reading.wants_columns else {}
+        lineage = WorkbookLineage(reading, workbook, self._collects)
         charts = [
             Chart(
                 reading.ctx.urn("sheet", sheet["id"]),
                 sheet["name"] or "",
-                {"id": sheet["id"]} | _times(sheet) | columns.get(sheet["id"], {}),
+                {"id": sheet["id"]} | _times(sheet) | lineage.sheets.get(sheet["id"], {}),
             )
             for sheet in sorted(workbook["sheets"], key=lambda sheet: sheet["id"])
         ]
-        paths = {"id": "id", "name": "name", "project_name": "projectName", "uri": "uri"}
-        paths |= {f"owner_{key}": f"owner.{key}" for key in ("id", "name", "email")}
-        properties = {key: dig(workbook, path) or "" for key, path in paths.items()} | _times(workbook)
-        properties |= present(url=self._url(properties["uri"]))
-        upstreams = sorted(urn for each in urns.values() for urn in each)
-        login = dig(workbook, "owner.email") or dig(workbook, "owner.username")
-        owners = [Owner(login, workbook["owner"]["name"], as_email(login))] if login else []
-        unknown: Sequence[Unknown] = ()
-        if not login and workbook.get("owner", {}) is not None:
-            reading.ctx.warn_count("workbooks have no owner: the site hides its users from this account")
-            unknown = ("owners", "properties")
+        properties = _properties(workbook) | present(url=self._url("workbooks", workbook))
+        owners, unknown = _owners(reading, workbook, "workbooks")
         description = workbook["description"]
-        return Dashboard(workbook["name"], charts, properties, description, owners, upstreams, unknown=unknown)
+        return Dashboard(workbook["name"], charts, properties, description, owners, lineage.upstreams, unknown=unknown)
 
-    def _url(self, uri: str) -> str | None:
-        """From `sites/1/workbooks/7`. A page names its site, which a recipe that has only `site_id` does not tell."""
-        site, number = self.config["sitename"], uri.partition("/workbooks/")[2]
+    def _read_datasource(self, reading: Reading, listed: Listed) -> Sequence[Record]:
+        if not (source := published(reading, str(listed.id))):
+            reading.ctx.warn_count("data sources were deleted during the run")
+            return []
+        about = source.about
+        properties = _properties(about) | present(url=self._url("datasources", about))
+        owners, unknown = _owners(reading, about, "data sources")
+        record = datasource_record(reading, source, properties, self._collects)
+        return [*self.with_owners(reading.ctx, record.mark_unknown(*unknown), owners)]
+
+    def _url(self, kind: str, item: JsonObject) -> str | None:
+        """A page names its site, which a recipe that has only `site_id` does not tell."""
+        site = self.config["sitename"]
+        number = item.get("vizportalUrlId") or (item["uri"] or "").partition(f"/{kind}/")[2]
         if not number or (self.config.get("site_id") and not site):
             return None
-        return f"{self.config['host'].public()}/#{site and f'/site/{quote(site)}'}/workbooks/{number}"
+        return f"{self.config['host'].public()}/#{site and f'/site/{quote(site)}'}/{kind}/{number}"
 
-    def why_keep_dashboard(self, ask: Ask, id: str) -> str | None:
+    def why_keep(self, ask: Ask, type: str, id: str) -> str | None:
+        if type == "user":
+            return self.why_keep_user(ask, id)
         api = cast(TableauClient, ask.api)
         if not api.is_administrator:
             return "Tableau tells hidden from deleted only to an administrator, and the account is not one"
         if not api.is_on_named_site:
             return "`auth_token` is not a session on the site that `site_id` or `sitename` names"
-        exists = api.graphql(GRAPHQL, _EXISTS, {"id": id})["workbooks"]
-        return "Tableau still has these workbooks" if exists else None
+        kind, words = ("workbooks", "workbooks") if type == "dashboard" else ("publishedDatasources", "data sources")
+        return f"Tableau still has these {words}" if queries.exists(api, kind, id) else None
+
+
+def _properties(item: JsonObject) -> JsonObject:
+    paths = {"id": "id", "name": "name", "project_name": "projectName", "uri": "uri"}
+    paths |= {f"owner_{key}": f"owner.{key}" for key in ("id", "name", "email")}
+    return {key: dig(item, path) or "" for key, path in paths.items()} | _times(item)
+
+
+def _owners(reading: Reading, item: JsonObject, words: str) -> tuple[list[Owner], Sequence[Unknown]]:
+    """Its owner, or what is unknown for want of one."""
+    if login := dig(item, "owner.email") or dig(item, "owner.username"):
+        return [Owner(login, item["owner"]["name"], as_email(login))], ()
+    if item.get("owner", {}) is None:
+        return [], ()
+    reading.ctx.warn_count(f"{words} have no owner: the site hides its users from this account")
+    return [], ("owners", "properties")
 
 
 def _times(item: JsonObject) -> JsonObject:

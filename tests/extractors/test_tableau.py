@@ -6,7 +6,17 @@ import pytest
 from meteor_tasks.extractors.tableau import Tableau
 from meteor_tasks.plugin import ConfigError, GaveUp, Permanent, Rejected, parallel_map
 from meteor_tasks.testing import load, run_extractor, run_removals, work_of
-from tests.extractors.fake_tableau import PASSWORD, SECRET, FakeTableau, error, field, source, table, workbook
+from tests.extractors.fake_tableau import (
+    ORDERS,
+    PASSWORD,
+    SECRET,
+    FakeTableau,
+    column,
+    error,
+    published,
+    table,
+    workbook,
+)
 from tests.extractors.readme_recipes import run_readme_recipe
 from tests.support.contract import check_extractor
 from tests.support.project import FILE, plugin
@@ -39,6 +49,7 @@ def tables(outcome):
 
 
 def test_a_workbook_has_its_sheets_tables_and_owner_and_every_session_is_ended(config, tableau):
+    tableau.published = [published("0", [ORDERS], [column("0/Total", "orders", "total")])]
     outcome = check_extractor(Tableau, {**config, "dashboards_per_part": 1}, secrets=[PASSWORD], whole=config)
     owner = outcome.by_urn[outcome.by_urn[SALES].edges[-1].target_urn].entity
     assert (owner.urn, owner.name) == ("urn:user:analyst@example.com", "Analyst")
@@ -138,12 +149,13 @@ def test_a_check_that_fails_still_signs_out(config, tableau):
 
 
 def test_a_session_that_is_ended_again_and_again_fails_the_run_with_the_cause(config, tableau):
-    tableau.faults["list", None] = [(401, {"error": "ended"})] * 100
+    tableau.faults["list_workbooks", None] = [(401, {"error": "ended"})] * 100
     with pytest.raises(GaveUp, match=r"ended.*another login to the same account"):
         run_extractor(Tableau, config | TOKEN)
 
 
 def test_a_given_session_is_used_and_left_open(config, tableau):
+    tableau.published = [published("p", [], [])]
     check_extractor(
         Tableau, config | NO_LOGIN | {"auth_token": "given-s3cret", "site_id": "s"}, secrets=["given-s3cret"]
     )
@@ -161,7 +173,7 @@ def test_wrong_or_missing_credentials_are_refused(config):
 def test_throttling_and_an_expired_session_are_outlasted_and_each_workbook_arrives_once(config, tableau):
     tableau.workbooks += [workbook(f"c{n}") | {"owner": None} for n in range(128)]
     timeout = {"errors": [{"message": "Execution canceled because timeout of 30000 millis was reached"}], "data": None}
-    tableau.faults = {("list", "50"): [error("RATE_EXCEEDED"), timeout], ("workbook", "a"): [401, 429]}
+    tableau.faults = {("list_workbooks", "50"): [error("RATE_EXCEEDED"), timeout], ("workbooks", "a"): [401, 429]}
     outcome = run_extractor(Tableau, config)
     assert (len(outcome.records), len(outcome.by_urn), outcome.errors) == (131, 131, [])
     assert (any(tableau.faults.values()), outcome.by_urn["urn:tableau:test:workbook:c0"].edges) == (False, [])
@@ -177,7 +189,9 @@ def test_throttling_and_an_expired_session_are_outlasted_and_each_workbook_arriv
     ],
 )
 def test_a_list_that_is_not_whole_fails_the_run(config, tableau, code, kind, words):
-    tableau.faults["list", None] = [error(code, data={"page": {"nodes": [], "pageInfo": {"hasNextPage": False}}})]
+    tableau.faults["list_workbooks", None] = [
+        error(code, data={"page": {"nodes": [], "pageInfo": {"hasNextPage": False}}})
+    ]
     with pytest.raises(kind, match=words):
         run_extractor(Tableau, config)
 
@@ -195,7 +209,7 @@ def test_a_site_that_filters_its_replies_is_read_by_an_administrator_alone(confi
 
 def test_a_workbook_whose_reply_is_cut_short_is_named_and_the_rest_arrive(config, tableau):
     errors = error("PERMISSIONS_MODE_SWITCHED")["errors"] + error("NODE_LIMIT_EXCEEDED")["errors"]
-    tableau.faults["workbook", "a"] = [{"errors": errors, "data": {"workbooks": [workbook("a")]}}]
+    tableau.faults["workbooks", "a"] = [{"errors": errors, "data": {"page": {"nodes": [workbook("a")]}}}]
     outcome = run_extractor(Tableau, config)
     assert ([SALES in said for said in outcome.errors], SALES in outcome.by_urn, OTHER in outcome.by_urn) == (
         [True],
@@ -241,7 +255,7 @@ def test_servers_on_one_host_are_told_apart_by_their_ports(config, tableau):
 
 
 def test_an_owner_whom_the_site_hides_is_unknown(config, tableau):
-    tableau.workbooks[0]["owner"] |= dict.fromkeys(("name", "username", "email"))
+    tableau.workbooks[0]["owner"] = {"id": "o"} | dict.fromkeys(("name", "username", "email"))
     outcome = run_extractor(Tableau, config)
     assert (outcome.by_urn[SALES].unknown, len(outcome.warnings)) == (["owners", "properties"], 1)
 
@@ -267,32 +281,39 @@ def test_a_workbook_uses_the_columns_of_its_sheets_and_its_data_sources_filters(
     assert outcome.by_urn[SALES].entity.properties["charts"][0]["uses"] == {TABLE + "orders": ["day", "paid", "total"]}
 
 
-@pytest.mark.parametrize(
-    "doubt", ["join", "custom SQL", "hidden column", "null", "node limit", "time limit", 403, "none"]
-)
+@pytest.mark.parametrize("doubt", ["join", "self-join", "flow", "virtual", "hidden", "null", "no column", "blend"])
 def test_an_edge_has_no_uses_unless_tableau_tells_them_all(config, tableau, doubt):
-    fields = tableau.workbooks[0]["sheets"][0]["sheetFieldInstances"]
+    book, other = tableau.workbooks[0], workbook("c", ORDERS)
+    (source,), total = book["embedded"], book["embedded"][0]["fields"][0]
     if doubt == "join":
-        tableau.workbooks[0]["upstreamDatasources"] = [source("orders", "users")]
-    elif doubt == "node limit":
-        tableau.faults["columns", "a"] = [error("NODE_LIMIT_EXCEEDED")]
-    elif doubt == "time limit":
-        tableau.faults["columns", "a"] = [error("TIME_LIMIT_EXCEEDED")] * 100
-    elif doubt == 403:
-        tableau.faults["columns", "a"] = [403]
-    elif doubt == "none":
-        fields[:], tableau.workbooks[0]["embeddedDatasources"] = [], []
+        source["upstreamTables"].append(table("users", "[users]"))
+    elif doubt == "self-join":
+        source["fields"].append(column("ea/total (orders1)", "orders", "total"))
+    elif doubt == "flow":
+        source["upstreamFlows"] = [{"id": "f"}]
+    elif doubt == "no column":
+        source["fields"] = [it | {"upstreamColumns": []} for it in source["fields"]]
+    elif doubt == "blend":
+        book["embedded"] += other["embedded"]
+        book["sheets"][0]["datasourceFields"] += other["sheets"][0]["datasourceFields"]
     elif doubt == "null":
-        fields.append({"upstreamColumns": [None]})
+        total["upstreamColumns"] = [None]
+    elif doubt == "hidden":
+        total["upstreamColumns"][0]["name"] = None
     else:
-        fields.append(field("q", "x", kind="CustomSQLTable") if doubt == "custom SQL" else field("orders", None))
+        total |= column("ea/total", "v", "total", "VirtualConnectionTable")
     outcome = run_extractor(Tableau, {**config, "column_lineage": True})
-    assert "uses" not in outcome.by_urn[SALES].entity.properties["charts"][0]
-    assert (tables(outcome), outcome.by_urn[SALES].unknown, outcome.errors) == (
-        {"orders": None},
-        ["column_lineage"],
-        [],
-    )
+    (chart,) = outcome.by_urn[SALES].entity.properties["charts"]
+    assert ("uses" in chart, chart["upstreams"][0]) == (False, TABLE + "orders")
+    assert (tables(outcome)["orders"], outcome.by_urn[SALES].unknown, outcome.errors) == (None, ["column_lineage"], [])
+
+
+@pytest.mark.parametrize("fault", [error("NODE_LIMIT_EXCEEDED"), error("TIME_LIMIT_EXCEEDED"), 403])
+def test_a_workbook_whose_fields_cannot_be_read_keeps_its_tables(config, tableau, fault):
+    tableau.faults["sheets", "a1"] = [fault] * 100
+    outcome = run_extractor(Tableau, {**config, "column_lineage": True})
+    assert (tables(outcome), outcome.errors) == ({"orders": None}, [])
+    assert outcome.by_urn[SALES].unknown == ["column_lineage", "lineage"]
 
 
 def test_include_and_exclude_choose_projects_and_workbooks(config):
@@ -326,7 +347,7 @@ def test_a_given_session_removes_nothing_unless_it_is_on_the_site_that_the_recip
     assert run_removals(Tableau, config, before)[0] == removed
 
 
-@pytest.mark.parametrize("query", [("list", None), ("workbook", "a"), ("columns", "a")])
+@pytest.mark.parametrize("query", [("list_workbooks", None), ("workbooks", "a"), ("sheets", "a1")])
 def test_an_unexpected_error_under_the_status_200_is_tried_again(config, tableau, query):
     tableau.faults[query] = [{"errors": [{"message": "Unexpected error occurred", "extensions": None}], "data": None}]
     outcome = run_extractor(Tableau, config | {"column_lineage": True})
@@ -349,7 +370,8 @@ def test_a_table_in_a_federated_catalog_of_athena_is_not_glues(config, tableau, 
     assert ([edge.target_urn for edge in record.edges[:-1]], record.unknown) == (urns, [] if urns else ["lineage"])
 
 
-def test_by_default_edges_say_which_columns_are_used(config):
+def test_by_default_edges_say_which_columns_are_used(config, tableau):
+    tableau.published = [published("p", [ORDERS], [column("p/Total", "orders", "total")])]
     del config["column_lineage"]
     outcome = check_extractor(Tableau, config, secrets=[PASSWORD])
     assert any(edge.properties.get("uses") for record in outcome.records for edge in record.edges)

@@ -11,6 +11,7 @@ from meteor_tasks.plugin.dashboards.extractor import (
     dashboards_per_part_field,
     known_form,
 )
+from meteor_tasks.plugin.dashboards.inputs import Inputs, SqlColumns, Use, Used, by_urn
 from meteor_tasks.plugin.dashboards.model import Chart, Dashboard, Listed, Owner
 from meteor_tasks.plugin.dashboards.reading import SUBQUERY, Describe, Reading, Uncertain, only
 
@@ -24,10 +25,15 @@ __all__ = [
     "DashboardConfig",
     "DashboardExtractor",
     "Describe",
+    "Inputs",
     "Listed",
     "Owner",
     "Reading",
+    "SqlColumns",
     "Uncertain",
+    "Use",
+    "Used",
+    "by_urn",
     "dashboards_per_part_field",
     "known_form",
     "only",

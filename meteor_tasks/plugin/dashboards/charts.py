@@ -60,10 +60,10 @@ class ChartsExtractor(DashboardExtractor):
         return [*parts, _CHARTS] if self._wants_charts and parts != [None] else parts
 
     def records(self, ctx: Context, api: HttpClient, part: Part) -> Iterator[Record]:
-        site, shown = self._site(ctx, api), set[str]()
-        dashboards = () if part == _CHARTS else self._dashboards_in(api, part)
+        site, shown = self.site(ctx, api), set[str]()
+        dashboards = () if part == _CHARTS else self.dashboards_in(api, part)
         unread = len(dashboards)
-        for record in self._dashboard_records(site, dashboards):
+        for record in self.dashboard_records(site, dashboards):
             unread -= record.entity.type == "dashboard"
             shown.update(chart["urn"] for chart in record.entity.properties.get("charts", ()))
             yield record
@@ -90,6 +90,6 @@ class ChartsExtractor(DashboardExtractor):
         return []
 
     def _chart_records(self, site: Reading, charts: list[Listed]) -> Iterator[Record]:
-        for reading, chart in self._read_each(site, "chart", self.read_chart, charts):
+        for reading, chart in self.read_each(site, "chart", self.read_chart, charts):
             record = site.ctx.record(reading.urn, "chart", chart.name, chart.properties, [], chart.description)
             yield from self._with_edges(reading, record, chart.upstreams, chart.owners)

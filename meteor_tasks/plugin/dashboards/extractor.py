@@ -124,10 +124,10 @@ class DashboardExtractor(RestExtractor):
         if not (size := self.config.get("dashboards_per_part")):
             return [None]
         with self.connect(ctx) as api:
-            return [*chunks(([it.id, it.data] for it in self._listed(api)), size)]
+            return [*chunks(([it.id, it.data] for it in self.list_in_order(api)), size)]
 
     def records(self, ctx: Context, api: HttpClient, part: Part) -> Iterator[Record]:
-        yield from self._dashboard_records(self._site(ctx, api), self._dashboards_in(api, part))
+        yield from self.dashboard_records(self.site(ctx, api), self.dashboards_in(api, part))
 
     def confirm_removals(self, ctx: Context, missing: Missing) -> None:
         def why_keep(urn: str) -> str | None:
@@ -141,21 +141,23 @@ class DashboardExtractor(RestExtractor):
             ask = Ask(api)
             missing.keep_each(why_keep, self.config["concurrency"])
 
-    def _listed(self, api: HttpClient) -> Sequence[Listed]:
+    def list_in_order(self, api: HttpClient) -> Sequence[Listed]:
         with known_form("the list of dashboards"):
             return sorted(self.list(api), key=by_id)
 
-    def _dashboards_in(self, api: HttpClient, part: Part) -> Sequence[Listed]:
-        return [Listed(*each) for each in part] if part else self._listed(api)
+    def dashboards_in(self, api: HttpClient, part: Part) -> Sequence[Listed]:
+        return [Listed(*each) for each in part] if part else self.list_in_order(api)
 
-    def _site(self, ctx: Context, api: HttpClient) -> Reading:
+    def site(self, ctx: Context, api: HttpClient) -> Reading:
         """What the readings of one part share."""
         wants_columns = self.config["column_lineage"]
         return Reading(ctx, api, "", wants_columns, Memo(), Warehouses(ctx, self.config), self.refusal)
 
-    def _read_each(
+    def read_each(
         self, site: Reading, type: str, read: Callable[[Reading, Listed], T], items: Sequence[Listed]
     ) -> Iterator[tuple[Reading, T]]:
+        """Calls `read` as the method of that name is called, for entities of any type in `entities`."""
+
         def urn_of(listed: Listed) -> str:
             return self.urn(site.ctx, type, listed.id)
 
@@ -170,8 +172,8 @@ class DashboardExtractor(RestExtractor):
 
         return site.api.read_each(read_one, items, urn_of, self.config["concurrency"])
 
-    def _dashboard_records(self, site: Reading, dashboards: Sequence[Listed]) -> Iterator[Record]:
-        for reading, dashboard in self._read_each(site, "dashboard", self.read, dashboards):
+    def dashboard_records(self, site: Reading, dashboards: Sequence[Listed]) -> Iterator[Record]:
+        for reading, dashboard in self.read_each(site, "dashboard", self.read, dashboards):
             if dashboard:
                 reading.is_lineage_unknown |= bool(dashboard.hidden_charts)
                 charts = [table for chart in dashboard.charts for table in chart.upstreams]
@@ -201,16 +203,21 @@ class DashboardExtractor(RestExtractor):
         also_unknown: Sequence[Unknown] = (),
     ) -> Iterator[Record]:
         """The record with its edges and its marks, and then the records of its owners."""
-        ctx, urn, known = reading.ctx, reading.urn, sorted(owners or (), key=by_id)
+        ctx, urn = reading.ctx, reading.urn
         edges = [Edge("derived_from", urn, upstream) for upstream in dict.fromkeys(upstreams)]
         unknown: list[Unknown] = ["lineage"] if reading.is_lineage_unknown else []
         if reading.wants_columns and not _add_uses(reading, edges):
             unknown.append("column_lineage")
+        return self.with_owners(ctx, Record(record.entity, edges).mark_unknown(*unknown, *also_unknown), owners)
+
+    def with_owners(self, ctx: Context, record: Record, owners: Sequence[Owner] | None) -> Iterator[Record]:
+        """The record with its `owned_by` edges, and then the records of its owners."""
+        urn, known = record.entity.urn, sorted(owners or (), key=by_id)
         if owners is None:
-            unknown.append("owners")
+            record.mark_unknown("owners")
             warn_of_unknown_owners(ctx)
-        edges += [Edge("owned_by", urn, self.urn(ctx, "user", one.id), present(email=one.email)) for one in known]
-        yield Record(record.entity, edges).mark_unknown(*unknown, *also_unknown)
+        record.edges += [Edge("owned_by", urn, self.urn(ctx, "user", it.id), present(email=it.email)) for it in known]
+        yield record
         yield from (self.user_record(ctx, owner) for owner in known)
 
     def user_record(self, ctx: Context, owner: Owner) -> Record:

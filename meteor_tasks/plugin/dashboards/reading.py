@@ -41,7 +41,7 @@ class Reading:
     wants_columns: bool
     #: Shared by the dashboards of a part.
     memo: Memo
-    _warehouses: Warehouses
+    warehouses: Warehouses
     _refusal: Callable[[str], str]
     #: Whether a refusal fails the run. Behind a chart that is on no dashboard, it is only a warning.
     is_required: bool = True
@@ -96,7 +96,7 @@ class Reading:
 
     def link(self, connection: ToolConnection, table: TableRef, uses: Iterable[str] | None = None) -> list[str]:
         """The table's URN, if it has one. `uses` are all the columns of it that a chart uses, if they are known."""
-        links = self._warehouses.link(connection, table)
+        links = self.warehouses.link(connection, table)
         self.is_lineage_unknown |= not links.is_complete
         self.use(links.urns, uses)
         return links.urns
@@ -116,11 +116,11 @@ class Reading:
         `shown` are the columns of its result that a chart uses, if not all. It decides what a `*` uses.
         `templates_are_values` says that `TEMPLATED` never stands for a column.
         """
-        query = self._parsed(self._warehouses.dialect(connection), sql, label)
+        query = self._parsed(self.warehouses.dialect(connection), sql, label)
         self.is_lineage_unknown |= "lineage" in query.unknown
         if query.may_join_by_template():
             self.count_unknown("queries may read more tables than were found: a template follows a table")
-        tables = self._warehouses.tables_of(connection, query)
+        tables = self.warehouses.tables_of(connection, query)
         described = {written: describe(table) for written, table in tables.items() if table.name.lower() != SUBQUERY}
         uses: dict[TableRef, set[str]] = {}
         if described and self.wants_columns and (templates_are_values or not query.has_template()):
@@ -133,7 +133,7 @@ class Reading:
         from meteor_tasks.plugin.dashboards.tracing import QuietQuery
 
         sql = f"SELECT {expression}\nFROM {SUBQUERY}"
-        query = QuietQuery(self.ctx, self.urn, sql, self._warehouses.dialect(connection))
+        query = QuietQuery(self.ctx, self.urn, sql, self.warehouses.dialect(connection))
         if len(query.tables) != 1 or query.unknown or query.has_template():
             return None
         return query.uses({}, None).get(query.tables[0])

@@ -1,12 +1,64 @@
-"""Gathers what one entity reads, and writes it as `derived_from` edges."""
+"""Gathers what an entity of a semantic model reads, and writes it as `derived_from` edges."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from meteor_tasks.extractors.powerbi.names import Use, Used
-from meteor_tasks.plugin import Edge, Record, present
+from meteor_tasks.model.record import Edge, Record, present
 from meteor_tasks.plugin.http import JsonObject
+
+
+class Use(NamedTuple):
+    """A column, by the URN of its table. A measure is the one column of its own entity."""
+
+    urn: str
+    column: str
+
+
+@dataclass(slots=True)
+class Used:
+    values: set[Use] = field(default_factory=set)
+    #: Those that are counted or joined on. They may be among `values` too.
+    counted: set[Use] = field(default_factory=set)
+    #: The URNs of the tables that are named without a column.
+    tables: set[str] = field(default_factory=set)
+    #: The URNs of the tables of which further columns may be used.
+    doubtful: set[str] = field(default_factory=set)
+    #: False if a name was not found.
+    is_whole: bool = True
+
+    @property
+    def columns(self) -> set[Use]:
+        return self.values | self.counted
+
+    @property
+    def urns(self) -> set[str]:
+        return self.tables | self.doubtful | {it.urn for it in self.columns}
+
+    def add(self, other: "Used") -> None:
+        self.values |= other.values
+        self.counted |= other.counted
+        self.tables |= other.tables
+        self.doubtful |= other.doubtful
+        self.is_whole &= other.is_whole
+
+
+class SqlColumns:
+    """What `Query.column_lineage` says of one table after another, by the columns of the query's result."""
+
+    def __init__(self) -> None:
+        self.origins: dict[str, set[Use]] = {}
+        #: The columns without which the query fails, and those that decide which rows it gives.
+        self.needed, self.deciding = set[Use](), set[Use]()
+
+    def add(self, urn: str, edge: JsonObject) -> None:
+        columns, uses = edge.get("columns", ()), set(edge.get("uses", ()))
+        deciding = uses.difference(*(it["from"] for it in columns), edge.get("idle", ()))
+        self.needed.update(Use(urn, name) for name in uses.difference(edge.get("unnamed", ())))
+        self.deciding.update(Use(urn, name) for name in deciding.union(edge.get("filters", ())))
+        for column in columns:
+            self.origins.setdefault(column["name"], set()).update(Use(urn, name) for name in column["from"])
 
 
 @dataclass
