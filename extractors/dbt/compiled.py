@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from meteor_tasks.extractors.dbt.artifacts import KEY_SETTINGS, MISSHAPEN, Node, Project, kind_of, section
@@ -44,16 +44,17 @@ class CompiledSql:
         # dbt writes ephemeral models into the SQL as CTEs.
         inlined = {self._table(it["id"]): it["id"] for it in node.get("extra_ctes") or () if it["id"] in project.nodes}
         names = ((project.nodes[it].get(key), table) for table, it in inlined.items() for key in ("alias", "name"))
-        behind = query.stop_at({f"__dbt__cte__{name}": table for name, table in names})
-        reads.behind = {inlined[cte]: [*filter(None, map(self._stored, tables))] for cte, tables in behind.items()}
+        query.stop_at({f"__dbt__cte__{name}": table for name, table in names})
         traced: dict[TableRef, dict[str, Any]] = {}
         if with_columns:
-            read = [it for tables in (query.tables, *behind.values()) for it in tables if it not in inlined]
-            known = {table: self._columns(table) for table in read}
-            own = [name for name in project.column_names(id) if name.lower() not in project.added_columns(id)]
-            traced = query.column_lineage(known, own, runs_again=True)
-            if any(self._nodes(table) not in ([], [id]) and not columns for table, columns in known.items()):
+            columns_of = cache(lambda table: [] if table in inlined else self._columns(table))
+            added = project.added_columns(id)
+            own = [name for name in project.column_names(id) if name.lower() not in added]
+            traced = query.column_lineage(columns_of, own, runs_again=True)
+            read = [it for tables in (query.tables, *query.behind.values()) for it in tables if it not in inlined]
+            if any(self._nodes(table) not in ([], [id]) and not columns_of(table) for table in read):
                 reads.unknown.add("column_lineage")
+        reads.behind = {inlined[cte]: [*filter(None, map(self._stored, it))] for cte, it in query.behind.items()}
         reads.unknown |= query.unknown
         declared = set(reads.nodes)
         for table in query.tables:

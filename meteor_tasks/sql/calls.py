@@ -10,7 +10,7 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from meteor_tasks.sql.names import Names
-from meteor_tasks.sql.parsing import closing, word
+from meteor_tasks.sql.parsing import closing, word, words_of
 from meteor_tasks.sql.reference import TableRef
 from meteor_tasks.sql.relations import Relation, TracedColumn, Value
 from meteor_tasks.sql.scope import Scope
@@ -28,10 +28,13 @@ def calls_in(tokens: list[Token], names: Names) -> Iterator[tuple[list[str], int
 
     It goes by tokens, since most calls in a routine lie in conditions and assignments, which are never parsed.
     """
-    words = [*map(word, tokens), "", ""]
+    words = [*words_of(tokens), "", ""]
     # `f(x) t(a)` has an alias, and `DISTINCT ON (x) t(a)` has a call.
     no_call = _BEFORE_NO_CALL if ("DISTINCT", "ON") in pairwise(words) else _BEFORE_NO_CALL | {")"}
+    has_procedures = "CALL" in words
     for at, token in enumerate(tokens):
+        if not has_procedures and words[at + 1] != "(":
+            continue
         start = at
         while start > 1 and words[start - 1] == ".":
             start -= 2

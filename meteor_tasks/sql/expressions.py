@@ -36,6 +36,7 @@ _MAKE_ROWS = (exp.Explode, exp.Inline, exp.Stack, exp.ExplodingGenerateSeries)
 _MAKES_ROWS = re.compile(
     r"(?i)jsonb?_(each|array_elements|object_keys|path_query$|\w+_recordset)|regexp_matches|\w+_to_table|generate_subs"
 )
+_NAMES = (exp.Identifier, exp.Literal)
 _LEAVES = (exp.Literal, exp.DataType, exp.Var, exp.Null, exp.Boolean, exp.Placeholder)
 #: The nodes that are not simply made from all their operands.
 _SPECIAL = (
@@ -67,15 +68,13 @@ class Expressions(Outputs, ABC):
         deep.
         """
         found: set[Origin] = set()
-        pending = [node for node in nodes if isinstance(node, exp.Expr)]
+        pending: list[Any] = [node for node in nodes if isinstance(node, exp.Expr)]
         while pending:
             node = pending.pop()
-            if isinstance(node, _LEAVES):
-                continue
-            if (value := self._special(node, scope)) is None:
-                pending += node.iter_expressions()
-            else:
+            if _is_special(node.__class__) and (value := self._special(node, scope)) is not None:
                 found |= value.origins
+            elif not isinstance(node, _LEAVES):
+                pending += node.iter_expressions()
         return frozenset(found)
 
     def decide(self, nodes: Iterable[Any], scope: Scope) -> None:
@@ -83,7 +82,9 @@ class Expressions(Outputs, ABC):
         self.deciding |= self.origins(nodes, scope)
 
     def value(self, node: Any, scope: Scope) -> Value:
-        if (value := self._special(node, scope)) is not None:
+        if type(node) is exp.Alias and node.args.get("this"):
+            node = node.args["this"]
+        if _is_special(node.__class__) and (value := self._special(node, scope)) is not None:
             return value
         if isinstance(node, _WRAPPERS) and node.this:
             return self._with(self.value(node.this, scope), self.origins(_other_operands(node), scope))
@@ -97,15 +98,14 @@ class Expressions(Outputs, ABC):
         return Value(value.origins | others, value.fields) if others else value
 
     def _special(self, node: Any, scope: Scope) -> Value | None:
-        """None for an expression that is simply made from all its operands."""
-        if not _is_special(node.__class__):
-            return None
-        if isinstance(node, exp.Column) and not node.is_star:
-            if isinstance(node.this, exp.Dot):
-                return self.column([*node.parts[:-1], *node.this.flatten()], scope)
+        """For a node of one of the `_SPECIAL` classes. None if it is simply made from all its operands after all."""
+        if isinstance(node, exp.Column):
             # The literal is that of `pair.1`, an element of a tuple.
-            is_named = isinstance(node.this, exp.Identifier | exp.Literal)
-            return self.column(node.parts, scope) if is_named else self.stranger(node.name)
+            if isinstance(last := node.this, _NAMES):
+                return self.column(node.parts, scope)
+            if not node.is_star:
+                is_path = isinstance(last, exp.Dot)
+                return self.column([*node.parts[:-1], *last.flatten()], scope) if is_path else self.stranger(node.name)
         if isinstance(node, exp.Identifier):
             return self._stray(node, scope)
         if isinstance(node, exp.Star) and isinstance(node.parent, exp.Count):
@@ -225,4 +225,5 @@ def _is_special(kind: type) -> bool:
 
 
 def _other_operands(node: Any) -> list[Any]:
-    return [it for it in node.iter_expressions() if it is not node.this]
+    first = node.this
+    return [it for it in node.iter_expressions() if it is not first]

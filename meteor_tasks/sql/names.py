@@ -23,8 +23,9 @@ class Names:
 
     def stored(self, name: Any) -> str:
         """An identifier as the server stores it, as far as SQL shows that."""
-        text: str = name.name
-        is_quoted = isinstance(name, exp.Identifier) and name.quoted
+        text, is_quoted = name.args.get("this"), name.args.get("quoted") and isinstance(name, exp.Identifier)
+        if not isinstance(text, str):
+            text = name.name
         return text if self._keeps_spelling or (is_quoted and not self._ignores_case) else self._fold(text)
 
     def key(self, stored: str) -> str:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from sqlglot.tokenizer_core import Token
 
 from meteor_tasks.sql.calls import is_name
-from meteor_tasks.sql.parsing import word
+from meteor_tasks.sql.parsing import word, words_of
 
 #: A dotted name as it is written, in lower case.
 Path = tuple[str, ...]
@@ -16,7 +16,7 @@ _ENDS_A_FROM = {"SELECT", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "WINDOW", "
 
 
 def made(tokens: list[Token]) -> Path:
-    words = list(map(word, tokens))
+    words = words_of(tokens)
     if words[0] == "CREATE":
         return _path(tokens, words, words.index("TABLE"))
     at = next((n + 2 for n, pair in enumerate(pairwise(words)) if pair in (("INTO", "TEMP"), ("INTO", "TEMPORARY"))), 0)
@@ -24,7 +24,7 @@ def made(tokens: list[Token]) -> Path:
 
 
 def filled(tokens: list[Token]) -> Path:
-    words = list(map(word, tokens))
+    words = words_of(tokens)
     if words[0] not in ("INSERT", "REPLACE", "UPDATE", "MERGE"):
         return ()
     at = next(n for n in range(1, len(words)) if words[n] not in ("INTO", "IGNORE", "OVERWRITE"))
@@ -33,7 +33,7 @@ def filled(tokens: list[Token]) -> Path:
 
 def moved(tokens: list[Token]) -> list[Path]:
     """The tables that it renames or swaps."""
-    words = list(map(word, tokens))
+    words = words_of(tokens)
     if words[:2] in (["RENAME", "TABLE"], ["EXCHANGE", "TABLES"]):
         starts = [2, *(n + 1 for n, it in enumerate(words) if it in (",", "AND"))]
     elif words[:2] == ["ALTER", "TABLE"] and (action := words[(end := end_of_name(words, 2)) : end + 2]):
@@ -44,7 +44,7 @@ def moved(tokens: list[Token]) -> list[Path]:
 
 
 def read(tokens: list[Token]) -> Iterator[Path]:
-    words = [*map(word, tokens), "", ""]
+    words = [*words_of(tokens), "", ""]
     ctes = {(it.text.lower(),) for at, it in enumerate(tokens) if words[at + 1 : at + 3] == ["AS", "("]}
     # For each open parenthesis, whether a comma there starts another table.
     in_from = [False]
@@ -62,7 +62,7 @@ def read(tokens: list[Token]) -> Iterator[Path]:
 
 def may_fill(tokens: list[Token]) -> bool:
     """Whether a statement may write a table from others. It is quick, and says yes when in doubt."""
-    words = set(map(word, tokens))
+    words = set(words_of(tokens))
     first = word(tokens[0])
     writes = (
         words & {"INSERT", "MERGE", "INTO"}
@@ -75,7 +75,8 @@ def may_fill(tokens: list[Token]) -> bool:
 
 def temporary_name(tokens: list[Token]) -> str | None:
     """The name, in lower case, of the temporary table that a statement makes."""
-    words = [word(token) for token in tokens]
+    if TEMPORARY.isdisjoint(words := words_of(tokens)):
+        return None
     at = next((n + 1 for n, it in enumerate(words) if it in TEMPORARY and n and words[n - 1] != "."), None)
     if at is None or not (at < 5 if words[0] == "CREATE" else words[at - 2] == "INTO"):
         return None
@@ -85,7 +86,7 @@ def temporary_name(tokens: list[Token]) -> str | None:
 
 def table_name(tokens: list[Token]) -> str:
     """The name in a CREATE TABLE or an ALTER TABLE, in lower case."""
-    words = list(map(word, tokens))
+    words = words_of(tokens)
     return tokens[end_of_name(words, words.index("TABLE")) - 1].text.lower()
 
 

@@ -25,7 +25,7 @@ class Outputs(Resolver, ABC):
         """The output columns of a SELECT list, or of the fields of a struct."""
         items: list[Item] = []
         for node in nodes:
-            if (many := self._expanded(node, scope)) is not None:
+            if not _is_one_name(node) and (many := self._expanded(node, scope)) is not None:
                 items += [it for it in many if isinstance(it, TracedColumn) or it not in items]
                 continue
             value = self.value(node.expression if isinstance(node, exp.PropertyEQ) else node, scope)
@@ -62,9 +62,9 @@ class Outputs(Resolver, ABC):
         return value.as_rows() if isinstance(call, exp.Inline) else Relation.unlisted(value.origins)
 
     def _label(self, node: Any) -> Any:
-        if isinstance(node, exp.Alias | exp.Subquery) and node.args.get("alias"):
+        if isinstance(node, (exp.Alias, exp.Subquery)) and node.args.get("alias"):
             return node.args["alias"]
-        if isinstance(node, exp.Column | exp.PropertyEQ):
+        if isinstance(node, (exp.Column, exp.PropertyEQ)):
             return node.this
         if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
             return node.expression
@@ -145,6 +145,12 @@ class Outputs(Resolver, ABC):
             self.doubt(relation)
             return [Rest(origins=UNKNOWN)]
         return self.pass_on(Relation([it for it in relation.placed() if test(it.name)])).items
+
+
+def _is_one_name(node: Any) -> bool:
+    """As most items of a SELECT list are, with or without an alias."""
+    named = node.args.get("this") if type(node) is exp.Alias else node
+    return type(named) is exp.Column and type(named.args.get("this")) is exp.Identifier
 
 
 def _is_a_star(node: Any) -> bool:

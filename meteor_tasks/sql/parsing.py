@@ -7,18 +7,15 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from sqlglot import Dialect, ParseError, exp
 from sqlglot.tokenizer_core import Token, TokenType
 
+from meteor_tasks.sql.names import Names
+from meteor_tasks.sql.parser import tree_of
 from meteor_tasks.sql.reference import UnreadableSql
-
-#: The most nodes that parsing a query may create, and the most columns that tracing it may create.
-MAX_NODES = 200_000
-#: The parser may backtrack over this many tokens, plus ten times the query's length.
-MAX_TOKENS_REREAD = 50_000
-
 
 _ours = ContextVar("reading_sql", default=False)
 # sqlglot logs SQL that it cannot parse, and SQL may hold secrets. Other users of sqlglot keep their log.
@@ -48,30 +45,14 @@ def _reason(error: Exception) -> str:
     return f"it cannot be understood ({type(error).__name__})"
 
 
-@cache
-def _bounded(parser: type) -> type:
-    """The parser backtracks, and would take hours over `STRUCT(STRUCT(...))` nested thirty deep."""
-
-    class Bounded(parser):  # type: ignore[misc]
-        def parse(self, tokens: list[Any], sql: str) -> Any:
-            self.rereads_left = MAX_TOKENS_REREAD + 10 * len(tokens)
-            return super().parse(tokens, sql)
-
-        def _retreat(self, index: int) -> None:
-            self.rereads_left -= max(0, self._index - index)
-            if self.rereads_left < 0:
-                raise UnreadableSql("it is nested too deeply")
-            super()._retreat(index)
-
-    return Bounded
-
-
 #: Starts the name of `JOIN ... USING (id) AS k`, which is handed to the parser as one more column of the list.
 USING_ALIAS = "\0"
 #: The string that the parser is handed for the `...` of a MySQL digest, which is one value or more.
 MORE_VALUES = "\0..."
 
-_LITERALS = frozenset(kind for kind in TokenType if re.fullmatch(r".*STRING|NUMBER|TRUE|FALSE", kind.name))
+LITERALS = frozenset(kind for kind in TokenType if re.fullmatch(r".*STRING|NUMBER|TRUE|FALSE", kind.name))
+_QUOTED = LITERALS | {TokenType.IDENTIFIER}
+_NESTING = {TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}
 _QUERY_STARTS = (TokenType.SELECT, TokenType.WITH, TokenType.L_PAREN, TokenType.VALUES, TokenType.FROM, TokenType.TABLE)
 _VIEW_ENDING = re.compile(r"WITH ((CASCADED |LOCAL )?CHECK OPTION|READ ONLY|NO SCHEMA BINDING|(NO )?DATA)$")
 
@@ -86,59 +67,57 @@ class ViewHeader:
 
 
 @cache
-def _tokenizer(kind: Any) -> Any:
+def _tokenizer(names: Names) -> Any:
     """sqlglot's own tokenizer reads everything after a word such as DECLARE or REPLACE as one string."""
+    kind = names.dialect.tokenizer_class
     settings: dict[str, Any] = {"COMMANDS": set()}
-    if kind is Dialect.get_or_raise("clickhouse").tokenizer_class:
+    if names.name == "clickhouse":
         # It also lacks one kind of ClickHouse's comments.
         settings["COMMENTS"] = [*kind.COMMENTS, "//"]
     return type(kind.__name__, (kind,), settings)
 
 
-def split(sql: str, dialect: Dialect) -> list[list[Token]]:
+def split(sql: str, names: Names) -> list[list[Token]]:
     """The tokens of each statement."""
-    statements: list[list[Token]] = [[]]
-    for token in _tokenizer(dialect.tokenizer_class)(dialect=dialect).tokenize(sql):
-        if token.token_type == TokenType.SEMICOLON:
-            statements.append([])
-        elif _is_a_misread_string(token, statements[-1], dialect):
-            raise UnreadableSql("it cannot be parsed: the end of a string is in doubt")
-        else:
-            statements[-1].append(token)
-    return [tokens for tokens in statements if tokens]
+    tokens = _tokenizer(names)(dialect=names.dialect).tokenize(sql)
+    if ("\\" in sql or "\u2018" in sql) and any(_is_a_misread_string(tokens, at, names) for at in range(len(tokens))):
+        raise UnreadableSql("it cannot be parsed: the end of a string is in doubt")
+    ends = _places(tokens, TokenType.SEMICOLON) if ";" in sql else []
+    return [tokens[start + 1 : end] for start, end in pairwise([-1, *ends, len(tokens)]) if start + 1 < end]
 
 
-def _is_a_misread_string(token: Token, before: list[Token], dialect: Dialect) -> bool:
+def _is_a_misread_string(tokens: list[Token], at: int, names: Names) -> bool:
     """sqlglot would read the rest of these strings as names."""
+    token = tokens[at]
     if token.token_type == TokenType.STRING:
         # PostgreSQL carries the escapes of `E'a'` on into a string on the next line.
-        return token.text.endswith("\\") and dialect == "postgres" and any(map(is_literal, before[-1:]))
+        return token.text.endswith("\\") and names.name == "postgres" and at > 0 and is_literal(tokens[at - 1])
     # ClickHouse also takes typographic quotes.
     return token.token_type == TokenType.VAR and "\u2018" in token.text
 
 
 def is_literal(token: Token) -> bool:
-    return token.token_type in _LITERALS
+    return token.token_type in LITERALS
 
 
 def word(token: Token) -> str:
     """A keyword or a sign in capitals. A value and a quoted name are `?`, whatever they spell."""
-    return "?" if token.token_type in _LITERALS or token.token_type == TokenType.IDENTIFIER else token.text.upper()
+    return "?" if token.token_type in _QUOTED else token.text.upper()
 
 
-def parse(tokens: list[Token], sql: str, dialect: Dialect) -> exp.Expr:
-    try:
-        parser = _bounded(dialect.parser_class)(dialect=dialect, max_nodes=MAX_NODES)
-    except TypeError:  # A compiled sqlglot cannot be subclassed.
-        parser = dialect.parser(max_nodes=MAX_NODES)
-    if dialect == "snowflake":
-        tokens = _with_plain_names(tokens, dialect)
-    elif dialect == "mysql":
+def words_of(tokens: list[Token]) -> list[str]:
+    """The `word` of each token, in half the time of calling that."""
+    return ["?" if token.token_type in _QUOTED else token.text.upper() for token in tokens]
+
+
+def parse(tokens: list[Token], sql: str, names: Names) -> exp.Expr:
+    if names.name == "snowflake":
+        tokens = _with_plain_names(tokens, names.dialect)
+    elif names.name == "mysql":
         tokens = _without_units_of_time(_with_runs_of_values(tokens))
-    elif dialect == "bigquery":
-        tokens = _with_offsets_of_unnest(_with_pipes_as_selects(tokens, dialect))
-    statement: exp.Expr = parser.parse(_rewritten(tokens), sql)[0]
-    return statement
+    elif names.name == "bigquery":
+        tokens = _with_offsets_of_unnest(_with_pipes_as_selects(tokens, names.dialect))
+    return tree_of(_rewritten(tokens), sql, names)
 
 
 def is_a_temporary_function(tokens: list[Token]) -> bool:
@@ -151,7 +130,7 @@ def without_header(tokens: list[Token]) -> tuple[ViewHeader | None, list[Token]]
         return None, tokens
     top = list(at_top(tokens))
     kind = next((n for n in top if tokens[n].token_type in (TokenType.VIEW, TokenType.TABLE)), None)
-    starts = [n + 1 for n in top if tokens[n].token_type == TokenType.ALIAS and n + 1 < len(tokens)]
+    starts = (n + 1 for n in top if tokens[n].token_type == TokenType.ALIAS and n + 1 < len(tokens))
     start = next((n for n in starts if tokens[n].token_type in _QUERY_STARTS), None)
     if kind is None or start is None:
         return None, tokens
@@ -171,14 +150,14 @@ def without_header(tokens: list[Token]) -> tuple[ViewHeader | None, list[Token]]
 
 def _with_plain_names(tokens: list[Token], dialect: Dialect) -> list[Token]:
     """Snowflake takes `IDENTIFIER('db.s.t')` wherever it takes a name."""
-    for at in reversed([n for n, token in enumerate(tokens) if word(token) == "IDENTIFIER"]):
+    for at in reversed([n for n, it in enumerate(words_of(tokens)) if it == "IDENTIFIER"]):
         if _words(tokens[at + 1 : at + 4]) == "( ? )" and tokens[at + 2].token_type == TokenType.STRING:
             tokens = [*tokens[:at], *dialect.tokenize(tokens[at + 2].text), *tokens[at + 4 :]]
     return tokens
 
 
 def _with_runs_of_values(tokens: list[Token]) -> list[Token]:
-    for at in reversed([n for n, token in enumerate(tokens) if token.token_type == TokenType.DOT]):
+    for at in reversed(_places(tokens, TokenType.DOT)):
         if _words(tokens[at - 1 : at + 3]) == ", . . .":
             tokens = [*tokens[:at], Token(TokenType.STRING, MORE_VALUES), *tokens[at + 3 :]]
     return tokens
@@ -199,7 +178,7 @@ def _without_units_of_time(tokens: list[Token]) -> list[Token]:
 
 def _with_pipes_as_selects(tokens: list[Token], dialect: Dialect) -> list[Token]:
     """`|> SET a = b` is `|> SELECT * REPLACE (b AS a)`, and DROP and RENAME are much the same."""
-    for at in reversed([n for n, token in enumerate(tokens[:-1]) if token.token_type == TokenType.PIPE_GT]):
+    for at in reversed(_places(tokens[:-1], TokenType.PIPE_GT)):
         if not (kind := {"SET": "REPLACE", "DROP": "EXCEPT", "RENAME": "RENAME"}.get(word(tokens[at + 1]))):
             continue
         items: list[list[Token]] = [[]]
@@ -216,7 +195,7 @@ def _with_pipes_as_selects(tokens: list[Token], dialect: Dialect) -> list[Token]
 
 def _with_offsets_of_unnest(tokens: list[Token]) -> list[Token]:
     """`t.items i WITH OFFSET` is `UNNEST(t.items) i WITH OFFSET`."""
-    for at in reversed([n for n, token in enumerate(tokens) if token.token_type == TokenType.OFFSET]):
+    for at in reversed(_places(tokens, TokenType.OFFSET)):
         end = at - 1
         if end < 4 or tokens[end].token_type != TokenType.WITH:
             continue
@@ -232,17 +211,14 @@ def _with_offsets_of_unnest(tokens: list[Token]) -> list[Token]:
 
 
 def _rewritten(tokens: list[Token]) -> list[Token]:
-    if not any(
-        token.token_type in (TokenType.LATERAL, TokenType.USING) or token.text.upper() == "XMLTABLE" for token in tokens
-    ):
-        return tokens
-    tokens, at = list(tokens), 0
-    while at + 1 < len(tokens):
+    places = [n for n, token in enumerate(tokens[:-1]) if token.text.upper() in ("LATERAL", "USING", "XMLTABLE")]
+    tokens = list(tokens)
+    # From the end, so that a change does not move the places that are still to come.
+    for at in reversed(places):
         kind, is_call = tokens[at].token_type, tokens[at + 1].token_type == TokenType.L_PAREN
         if kind == TokenType.LATERAL and tokens[at + 1].text.upper() in ("ROWS", "XMLTABLE", "JSON_TABLE"):
             del tokens[at]
-            continue
-        if kind == TokenType.USING and is_call:
+        elif kind == TokenType.USING and is_call:
             end = closing(tokens, at + 1)
             is_list = all(token.token_type == TokenType.COMMA for token in tokens[at + 3 : end : 2])
             is_merge = any(token.token_type == TokenType.MERGE for token in tokens[:at])
@@ -258,15 +234,18 @@ def _rewritten(tokens: list[Token]) -> list[Token]:
                     and _words([tokens[n - 1], *tokens[n + 1 : n + 4]]) == "( :: TEXT )"
                 ):
                     tokens[n - 1 : n + 4] = [tokens[n]]
-        at += 1
     return tokens
+
+
+def _places(tokens: list[Token], kind: TokenType) -> list[int]:
+    return [n for n, token in enumerate(tokens) if token.token_type == kind]
 
 
 def at_top(tokens: list[Token], start: int = 0) -> Iterator[int]:
     """The indexes of the tokens that are outside all parentheses that open from `start` on."""
     depth = 0
     for place in range(start, len(tokens)):
-        depth += (tokens[place].token_type == TokenType.L_PAREN) - (tokens[place].token_type == TokenType.R_PAREN)
+        depth += _NESTING.get(tokens[place].token_type, 0)
         if not depth:
             yield place
 
@@ -278,7 +257,7 @@ def closing(tokens: list[Token], opening: int) -> int:
 
 
 def _words(tokens: list[Token]) -> str:
-    return " ".join(map(word, tokens))
+    return " ".join(words_of(tokens))
 
 
 def _identifier(token: Token) -> exp.Identifier:

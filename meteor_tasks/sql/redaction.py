@@ -5,7 +5,7 @@ import re
 from sqlglot.tokenizer_core import Token, TokenType
 
 from meteor_tasks.sql.names import Names
-from meteor_tasks.sql.parsing import is_literal
+from meteor_tasks.sql.parsing import LITERALS, is_literal
 
 #: Stands for each value in the text that `redacted` gives. No server accepts it in SQL.
 VALUE = "\0"
@@ -20,6 +20,11 @@ _NAMING = {
 #: Numbers that sqlglot takes for names: ClickHouse's `0x1p3`, and what follows the zero of PostgreSQL's `0o17`.
 _HEX_FLOAT = re.compile(r"(?i)0x[\da-f_.]+p\d*")
 _OCTAL = re.compile(r"(?i)o[0-7_]+")
+#: Any other token is written out as it is, unless it is a `?`, a part of `...`, or follows a value.
+_MAY_CHANGE = LITERALS | {TokenType.IDENTIFIER, TokenType.HINT}
+#: No space is written after the first of these, nor before the second.
+_CLINGS_TO_NEXT = {"(", ".", "::", "[", "@", "#", "$"}
+_CLINGS_TO_LAST = {")", ",", ".", "::", "]", "["}
 _NAME = re.compile(r'[\w$."]+')
 
 
@@ -31,8 +36,14 @@ def redacted(tokens: list[Token], names: Names, *, folds: bool = False) -> str:
     """
     words: list[str] = []
     start, end = names.dialect.IDENTIFIER_START, names.dialect.IDENTIFIER_END
+    minds_case = TokenType.VAR if names.service.case == "sensitive" else None
+    is_after_value = False
     for at, token in enumerate(tokens):
-        kind = token.token_type
+        kind, text = token.token_type, token.text
+        plain = text.upper() if folds and kind != minds_case else text
+        if not (is_after_value or kind in _MAY_CHANGE or text == "?" or (text == "." and words[-1:] == ["."])):
+            words.append(plain)
+            continue
         if kind == TokenType.VAR and words[-1:] == [VALUE] and _OCTAL.fullmatch(token.text) and _touches(tokens, at):
             continue
         if names.name == "clickhouse" and words[-2:] == [VALUE, "."]:
@@ -52,12 +63,14 @@ def redacted(tokens: list[Token], names: Names, *, folds: bool = False) -> str:
             is_run = token.text == "." and not is_literal(token) and words[-2:] == [VALUE, ","]
             words.append("..." if is_run else VALUE)
         elif kind != TokenType.HINT:
-            minds_case = kind == TokenType.VAR and names.service.case == "sensitive"
-            words.append(token.text.upper() if folds and not minds_case else token.text)
+            words.append(plain)
+        is_after_value = words[-1:] == [VALUE] or words[-2:] == [VALUE, "."]
     pairs = zip(["(", *words], words, strict=False)
-    text = "".join(word if _clings(before, word) else f" {word}" for before, word in pairs)
+    text = "".join([it if before in _CLINGS_TO_NEXT or it in _CLINGS_TO_LAST else " " + it for before, it in pairs])
+    if f"({VALUE}" not in text and "), (" not in text:
+        return text
     # The values that a pivot lists are its columns, so their number matters.
-    is_pivot = any(token.token_type == TokenType.PIVOT for token in tokens)
+    is_pivot = TokenType.PIVOT in [token.token_type for token in tokens]
     return text if is_pivot else _IN_LIST.sub(f"({VALUE})", _MORE_ROWS.sub(r"\1", text))
 
 
@@ -90,7 +103,3 @@ def _names_a_table(token: Token, words: list[str], names: Names) -> bool:
 
 def _opens(before: list[str]) -> bool:
     return bool(before) and before[0] in ("(", ",", "=", "<", ">", "<=", ">=", "<>", "!=")
-
-
-def _clings(before: str, word: str) -> bool:
-    return before in ("(", ".", "::", "[", "@", "#", "$") or word in (")", ",", ".", "::", "]", "[")

@@ -30,8 +30,10 @@ class Value(NamedTuple):
         return self.fields or Relation.unlisted(self.origins)
 
 
-@dataclass(slots=True, frozen=True)
+@dataclass(slots=True)
 class TracedColumn:
+    """Never changed once it is made. It is not `frozen`, since that takes four times as long to make."""
+
     #: Empty if the query gives it no name.
     name: str
     key: str
@@ -76,8 +78,8 @@ class Relation:
     def named(self, key: str) -> list[TracedColumn]:
         if self._by_key is None:
             self._by_key = {}
-            for column in self.columns():
-                if column.key:
+            for column in self.items:
+                if isinstance(column, TracedColumn) and column.key:
                     self._by_key.setdefault(column.key, []).append(column)
         return self._by_key.get(key, [])
 

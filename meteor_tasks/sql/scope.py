@@ -1,12 +1,12 @@
 """Finds what a name in a query stands for, and notes each column of a table that is used."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, cast
 
 from meteor_tasks.sql.names import Names
-from meteor_tasks.sql.parsing import MAX_NODES
+from meteor_tasks.sql.parser import MAX_NODES
 from meteor_tasks.sql.reference import TableRef, UnreadableSql
 from meteor_tasks.sql.relations import UNKNOWN, Item, Origin, Relation, Rest, TracedColumn, Value
 
@@ -34,7 +34,7 @@ _WITH_STRUCTS = (
 _WITH_LATERAL_ALIASES = ("snowflake", "duckdb", "clickhouse", "redshift", "spark", "databricks", "teradata", "sqlite")
 
 
-@dataclass
+@dataclass(slots=True)
 class Scope:
     """What one SELECT can see."""
 
@@ -59,14 +59,13 @@ class Scope:
             scope = scope.parent
 
     def source(self, qualifier: Sequence[str]) -> Relation | None:
-        for scope in self.outwards():
-            found = [(name, it) for name, it in scope.sources if name[-len(qualifier) :] == tuple(qualifier)]
-            exact = [it for name, it in found if len(name) == len(qualifier)]
-            if len(found) == 1 or len(exact) == 1:
-                return exact[0] if exact else found[0][1]
-            if found:
-                return Relation.unlisted()
-        return None
+        wanted, start = tuple(qualifier), -len(qualifier)
+        found = [source for source in self.sources if source[0][start:] == wanted]
+        if not found:
+            return self.parent.source(wanted) if self.parent else None
+        if len(found) > 1:
+            found = [source for source in found if source[0] == wanted]
+        return found[0][1] if len(found) == 1 else Relation.unlisted()
 
 
 class Resolver:
@@ -75,6 +74,8 @@ class Resolver:
     #: Whether the server reads the SQL anew each time, so that a `*` stands for the columns that there are then. A
     #: stored view is bound to those that there were when it was made.
     runs_again = False
+    #: Gives the columns of the tables that are not in `known`.
+    look_up: Callable[[TableRef], Sequence[str]] | None = None
 
     def __init__(self, names: Names, known: Mapping[TableRef, Sequence[str]]) -> None:
         self.names = names
@@ -99,7 +100,9 @@ class Resolver:
         return self._spelt.setdefault(key, self._known[key][0] if key in self._known else table)
 
     def columns_of(self, table: TableRef) -> Sequence[str]:
-        return self._known.get(self.names.table_key(table), (table, ()))[1]
+        if known := self._known.get(self.names.table_key(table)):
+            return known[1]
+        return self.look_up(table) if self.look_up else ()
 
     def read(self, table: TableRef) -> Relation:
         table = self.spelt(table)
@@ -110,7 +113,7 @@ class Resolver:
         return self._relations[table]
 
     def stored_column(self, table: TableRef, name: str) -> TracedColumn:
-        return TracedColumn(name, self.names.key(name), Value(frozenset({(table, name)})), is_stored=True)
+        return TracedColumn(name, self.names.key(name), Value(frozenset([(table, name)])), True)
 
     def doubt(self, relation: Relation) -> None:
         """Any column of the tables behind this relation may be used."""
@@ -191,13 +194,12 @@ class Resolver:
 
     def column(self, parts: Sequence[Any], scope: Scope) -> Value:
         """`parts` are the identifiers of `a`, `t.a`, `s.t.a`, `a.field` or `t.a.field`."""
-        stored = [self.names.stored(part) for part in parts]
-        keys = [self.names.key(name) for name in stored]
+        stored = list(map(self.names.stored, parts))
+        keys = list(map(self.names.key, stored))
         for length in range(len(parts) - 1, 0, -1):
             if relation := scope.source(keys[:length]):
-                nested = ".".join(keys[length:])
-                if relation.named(nested):
-                    return self.member(relation, ".".join(stored[length:]))
+                if found := relation.named(".".join(keys[length:])):
+                    return self._one_of(".".join(stored[length:]), found)
                 return self.fields(self.member(relation, stored[length]), stored[length + 1 :])
         if len(parts) == 1:
             if stored[0] in _BUILT_IN_HERE.get(self.names.name, ()) and not parts[0].quoted:

@@ -11,7 +11,7 @@ from meteor_tasks.sql.calls import is_name, name_of
 from meteor_tasks.sql.maintenance import columns_named, hides_columns
 from meteor_tasks.sql.names import Names
 from meteor_tasks.sql.outline import TEMPORARY, end_of_name, table_name, temporary_name
-from meteor_tasks.sql.parsing import at_top, closing, is_literal, split, word
+from meteor_tasks.sql.parsing import at_top, closing, is_literal, split, word, words_of
 
 _STARTS = {"SELECT", "PERFORM", "WITH", "INSERT", "REPLACE", "UPDATE", "MERGE", "DELETE", "CREATE", "DROP"}
 #: These can hold the words of a statement, and do not run it.
@@ -59,10 +59,10 @@ class Statements:
     _is_declaring: bool = False
 
     def read(self, sql: str, *, is_routine: bool) -> None:
-        for tokens in split(sql, self.names.dialect):
+        for tokens in split(sql, self.names):
             if self.names.name == "bigquery":
                 tokens = list(with_whole_paths(tokens, sql))
-            words = list(map(word, tokens))
+            words = words_of(tokens)
             if self.names.name == "clickhouse" and words[0] == "INSERT" and (start := _inline_rows(tokens, words)):
                 self.plain.append(tokens[:start])
                 return
@@ -234,7 +234,7 @@ class Statements:
 
     def _without_variables(self, tokens: list[Token]) -> tuple[list[Token], list[Variable]]:
         """Takes out the `INTO a, b` that fills variables, which would be read as a new table."""
-        words = list(map(word, tokens))
+        words = words_of(tokens)
         start = next((n for n in at_top(tokens) if words[n] == "INTO" and words[n - 1] not in _BEFORE_A_TABLE), None)
         if start is None:
             return tokens, []
@@ -335,13 +335,13 @@ def _in_plain_words(tokens: list[Token]) -> list[Token]:
     """Rewrites the forms of INSERT, UPDATE, DELETE and CREATE TABLE that sqlglot does not know."""
     while len(tokens) > 2 and (word(tokens[0]), word(tokens[1])) in _MODIFIED:
         tokens = [tokens[0], *tokens[2:]]
-    words = list(map(word, tokens))
+    words = words_of(tokens)
     at = end_of_name(words, words.index("TABLE")) if words[0] == "CREATE" and "TABLE" in words else len(words)
     if words[at : at + 1] in (["CLONE"], ["COPY"]) and words[at + 1 : at + 2] != ["GRANTS"]:
         start = at + 1 + (words[at + 1] == "AS")
         end = closing(tokens, start + 1) + 1 if words[start] == "IDENTIFIER" else end_of_name(words, start)
         return [*tokens[:at], Token(TokenType.ALIAS, "AS"), *_everything_from(), *tokens[start:end]]
-    for at in reversed([n for n, it in enumerate(words) if it in ("OVERRIDING", "AS", "ON", "WHERE", ")")]):
+    for at in reversed([n for n, it in enumerate(words) if it in {"OVERRIDING", "AS", "ON", "WHERE", ")"}]):
         first, second, third, fourth = (*words[at : at + 4], "", "", "")[:4]
         phrase = f"{first} {second} {third}"
         if (first, third) == ("OVERRIDING", "VALUE") or phrase == "ON COMMIT DROP":

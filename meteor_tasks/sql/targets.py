@@ -19,8 +19,8 @@ class Targets(TemporaryTables):
         #: For each table that is changed in any way, how: `insert`, `update`, `delete` or `truncate`. A trigger
         #: that sets a field of NEW causes none of these.
         self.events: dict[TableRef, set[str]] = {}
-        #: The keys of the columns that each insert into a table gives a value. None where that is not known.
-        self.inserts: dict[TableRef, list[set[str] | None]] = {}
+        #: The keys of the columns that each insert into a table gives a value.
+        self.inserts: dict[TableRef, list[set[str]]] = {}
         #: The tables that get rows with no list of columns, on a server that then needs a value for every column.
         self.filled_by_position: set[TableRef] = set()
         #: What ON CONFLICT names: the columns of a unique index, with "" for an expression, or else a constraint.
@@ -38,10 +38,10 @@ class Targets(TemporaryTables):
 
     def inserted_columns(self, table: TableRef) -> list[str] | None:
         """Those that every insert gives a value. None if they are not known, or nothing is inserted."""
-        each, names = self.inserts.get(table, [None]), self.written_columns(table)
-        if names is None or None in each:
+        each, names = self.inserts.get(table), self.written_columns(table)
+        if names is None or not each:
             return None
-        return sorted(name for name in names if all(keys and self.names.key(name) in keys for keys in each))
+        return sorted(name for name in names if all(self.names.key(name) in keys for keys in each))
 
     def note_event(self, table: TableRef, event: str) -> None:
         if self.names.table_key(table) not in self.temporary:

@@ -33,10 +33,10 @@ class TemporaryTables(Calls):
         """A table that the script makes and then drops or renames counts as temporary, unless the server has it."""
         made: set[TableRef] = set()
         for node in statements:
-            if isinstance(node, exp.Create) and not node.find(exp.TemporaryProperty):
+            if isinstance(node, exp.Create) and not has_property(node, exp.TemporaryProperty):
                 made.add(key := self._key(node.this.find(exp.Table)))
                 self._scratch.discard(key)
-            elif isinstance(node, exp.Drop) or node.find(exp.AlterRename):
+            elif isinstance(node, exp.Drop) or (isinstance(node, exp.Alter) and node.find(exp.AlterRename)):
                 gone = node.find_all(exp.Table) if isinstance(node, exp.Drop) else [node.this]
                 self._scratch |= made.intersection(map(self._key, gone)) - self._known.keys()
 
@@ -100,6 +100,10 @@ class TemporaryTables(Calls):
 
     def _key(self, node: exp.Table) -> TableRef:
         return self.names.table_key(self.reference(node))
+
+
+def has_property(node: exp.Create, *kinds: type[exp.Expr]) -> bool:
+    return bool((properties := node.args.get("properties")) and properties.find(*kinds))
 
 
 def _emptied(rows: Relation) -> Relation:

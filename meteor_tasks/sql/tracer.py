@@ -171,7 +171,7 @@ class Tracer(Sources):
         """The clauses that see the result's columns: GROUP BY, HAVING, ORDER BY, DISTINCT and the like."""
         scope.sees_aliases = True
         for key, clause in node.args.items():
-            if key in _NOT_CLAUSES or not isinstance(clause, exp.Expr | list):
+            if clause is None or key in _NOT_CLAUSES or not isinstance(clause, exp.Expr | list):
                 continue
             # ORDER BY may name any column of the result, whether it has an alias or not.
             scope.prefers_aliases = key in ("order", "distinct") and isinstance(node, exp.Select)
@@ -195,8 +195,10 @@ class Tracer(Sources):
 
     def _by_place(self, clause: Any, node: Any, rows: Relation) -> Origins:
         """The columns of the result that `DISTINCT`, `GROUP BY ALL` or `ORDER BY 1, 2` stand for."""
-        keys = list(clause.walk(prune=lambda it: not isinstance(it, _KEY_LISTS)))
-        numbers = [it for it in keys if isinstance(it, exp.Literal | exp.Placeholder | exp.Parameter)]
+        keys = [clause]
+        for key in keys:
+            keys += key.iter_expressions() if isinstance(key, _KEY_LISTS) else ()
+        numbers = [it for it in keys if isinstance(it, (exp.Literal, exp.Placeholder, exp.Parameter))]
         placed, places = rows.placed(), [int(it.name) if it.is_int else 0 for it in numbers]
         is_all = clause.args.get("all") or any(isinstance(it, exp.Var) and it.name.upper() == "ALL" for it in keys)
         is_all = is_all or (isinstance(clause, exp.Distinct) and not clause.args.get("on"))

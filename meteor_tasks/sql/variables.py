@@ -9,7 +9,7 @@ from sqlglot.tokenizer_core import Token
 
 from meteor_tasks.sql.calls import name_of
 from meteor_tasks.sql.names import Names
-from meteor_tasks.sql.parsing import is_literal, word
+from meteor_tasks.sql.parsing import is_literal, word, words_of
 from meteor_tasks.sql.reference import TableRef
 from meteor_tasks.sql.relations import NONE, UNKNOWN, Relation, TracedColumn, Value, stacked
 from meteor_tasks.sql.scope import Scope
@@ -116,7 +116,7 @@ def fields_named(found: Statements) -> Callable[[list[Variable], int], set[str]]
 
 def mentions(tokens: list[Token], names: Names, variables: Collection[str]) -> Iterator[tuple[int, str, str]]:
     """Each place where one of the variables is named, with its key and the field that follows it, if any."""
-    words = [*map(word, tokens), ""]
+    words = [*words_of(tokens), ""]
     lowered = {name.lower() for name in variables}
     for at, token in enumerate(tokens):
         if token.text.lower() in lowered and words[at - 1] != "." and not is_literal(token):

@@ -12,6 +12,7 @@ from meteor_tasks.sql.reference import TableRef
 from meteor_tasks.sql.relations import UNKNOWN, Item, Relation, Rest, TracedColumn, Value, stacked
 from meteor_tasks.sql.scope import Scope
 from meteor_tasks.sql.targets import Targets
+from meteor_tasks.sql.temporary import has_property
 
 
 class ScriptTracer(Targets):
@@ -22,6 +23,9 @@ class ScriptTracer(Targets):
         self.inputs: set[TableRef] = set()
         #: Whether MySQL's `@name` may hold a value that an earlier statement took from a table.
         self.doubts_variables = False
+        #: The INTO of the statement that is being traced, if it is a SELECT INTO.
+        self._into: exp.Into | None = None
+        self._insert_statements: dict[TableRef, list[exp.Insert]] = {}
 
     def statement(self, node: Any, scope: Scope) -> Relation:
         """Returns the rows that it gives to its caller."""
@@ -39,24 +43,36 @@ class ScriptTracer(Targets):
                 self.alter(node)
         else:
             rows = self.query(node, scope)
-            into = next((it.args["into"] for it in node.find_all(exp.Select) if it.args.get("into")), None)
+            into, self._into = self._into, None
             # In Oracle and Snowflake, INTO names variables.
             if not into or not isinstance(into.this, exp.Table) or self.names.name in ("oracle", "snowflake"):
                 return rows
             self._create(into.this, rows, is_temporary=bool(into.args.get("temporary")))
         return Relation([])
 
+    def inserted_columns(self, table: TableRef) -> list[str] | None:
+        for node in self._insert_statements.get(table, ()):
+            if node.args.get("ignore") or any(map(_is_no_value, node.find_all(exp.Null, exp.Var, exp.Column))):
+                return None
+        return super().inserted_columns(table)
+
     def read(self, table: TableRef) -> Relation:
         self.inputs.add(self.spelt(table))
         return super().read(table)
 
     def outputs(self, nodes: Iterable[Any], scope: Scope) -> Relation:
+        if self.names.name != "mysql":
+            return super().outputs(nodes, scope)
         nodes = list(nodes)
-        runs = [n for n, node in enumerate(nodes) if self.names.name == "mysql" and _starts_a_run(node)]
+        runs = [n for n, node in enumerate(nodes) if _starts_a_run(node)]
         items: list[Item] = []
         for start, stop in zip([0, *runs], [*runs, None], strict=True):
             items += [*super().outputs(nodes[start:stop], scope).items, Rest()]
         return Relation(items[:-1])
+
+    def _select(self, node: exp.Select, outer: Scope) -> Relation:
+        self._into = self._into or node.args.get("into")
+        return super()._select(node, outer)
 
     def _values(self, node: exp.Values, outer: Scope) -> Relation:
         cells = [it for row in node.expressions for it in row.expressions]
@@ -107,8 +123,8 @@ class ScriptTracer(Targets):
         if node.kind != "TABLE":
             return
         table, listed = _target(node.this)
-        is_temporary = bool(node.find(exp.TemporaryProperty, exp.VolatileProperty) or table.this.args.get("temporary"))
-        is_temporary = is_temporary or self.is_scratch(table)
+        is_temporary = has_property(node, exp.TemporaryProperty, exp.VolatileProperty)
+        is_temporary = is_temporary or bool(table.this.args.get("temporary")) or self.is_scratch(table)
         if isinstance(node.expression, exp.Query):
             rows = self.query(node.expression, outer)
             # MySQL and ClickHouse match the list to the query by name.
@@ -145,7 +161,7 @@ class ScriptTracer(Targets):
             return rows
         target = self.reference(table)
         # Hive's `PARTITION (day = '...')` fills a column itself, and one with no value takes the query's last.
-        partition = node.find(exp.Partition)
+        partition = node.args.get("partition") or table.args.get("partition")
         fixed = {
             self.names.key_of(it.this.this)
             for it in (partition.expressions if partition else ())
@@ -161,8 +177,7 @@ class ScriptTracer(Targets):
             names = [name for name in names if self.names.key(name) not in fixed]
             rows = self.placed_in(target, rows, names, is_listed=bool(listed))
         self.fill(target, rows.items)
-        if node.args.get("ignore") or any(map(_is_no_value, node.find_all(exp.Null, exp.Var, exp.Column))):
-            self.inserts.setdefault(self.spelt(target), []).append(None)
+        self._insert_statements.setdefault(self.spelt(target), []).append(node)
         return rows
 
     def _add_inserted(self, table: exp.Table, inserted: Relation, scope: Scope) -> None:

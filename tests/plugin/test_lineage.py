@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meteor_tasks.plugin.lineage import MAX_SQL_LENGTH, Query, TableRef
+from meteor_tasks.sql.parser import from_source
 from meteor_tasks.testing import make_context, work_of
 
 URN = "urn:postgres:test:table:shop.v"
@@ -139,7 +140,8 @@ def test_tracing_can_stop_at_a_cte():
         read("WITH c AS (SELECT net + tax AS gross FROM orders) SELECT * FROM c"),
         TableRef(None, None, "step"),
     )
-    assert (query.stop_at({"c": step}), query.tables) == ({step: [ORDERS]}, [step])
+    query.stop_at({"c": step})
+    assert (query.behind, query.tables) == ({step: [ORDERS]}, [step])
     assert query.column_lineage(KNOWN) == {step: {"columns": [{"name": "gross", "from": ["gross"]}], "uses": ["gross"]}}
 
 
@@ -171,6 +173,45 @@ def test_unreadable_sql_is_a_warning_that_quotes_none_of_it(sql, reason, caplog)
     assert URN in warning
     assert "hunter2" not in warning + caplog.text
     assert (work_of(ctx).tally.spared, work_of(ctx).tally.errors) == ([URN], [])
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "mysql", "snowflake", "bigquery", "clickhouse", "athena"])
+@pytest.mark.parametrize(
+    "sql", ["SELECT " + "date(" * 40 + "1" + ")" * 40, "SELECT 1" + " FROM (SELECT 1" * 500], ids=["calls", "queries"]
+)
+def test_every_dialect_gives_up_on_deep_nesting(dialect, sql):
+    ctx = make_context("test")
+    assert not read(sql, dialect, ctx).parsed
+    assert "nested too deeply" in work_of(ctx).tally.warnings[0]
+
+
+@pytest.mark.parametrize("dialect", ["postgres", "redshift", "databricks", "bigquery"])
+def test_a_parser_that_is_run_from_source_shares_no_class_with_the_installed_one(dialect):
+    installed, sql = sqlglot.Dialect.get_or_raise(dialect), "SELECT a + 1 AS b FROM t JOIN u USING (id)"
+    copy = getattr(from_source(installed.parser_class.__module__), installed.parser_class.__name__)
+    assert set(copy.__mro__) & set(installed.parser_class.__mro__) == {object}
+    assert copy(dialect=installed).parse(installed.tokenize(sql), sql) == installed.parse(sql)
+
+
+@pytest.mark.parametrize(
+    ("sql", "unknown", "warnings"),
+    [
+        ("SELECT net FROM orders", set(), 0),
+        ("SELECT net FROM orders, my_rows() r", {"lineage"}, 0),
+        ("DELETE FROM orders", {"lineage"}, 1),
+    ],
+)
+def test_the_answers_are_the_same_in_whatever_order_they_are_asked_for(sql, unknown, warnings):
+    def answers(known, *first):
+        query = read(sql, ctx=(ctx := make_context("test")))
+        for name in first:
+            getattr(query, name)
+        edges = query.column_lineage(known)
+        return edges, query.tables, query.parsed, query.unknown, work_of(ctx).tally
+
+    expected = answers(KNOWN, "tables")
+    assert (expected[3] - {"column_lineage"}, len(expected[4].warnings)) == (unknown, warnings)
+    assert answers(KNOWN) == answers(KNOWN, "unknown") == answers(KNOWN.__getitem__) == expected
 
 
 def test_others_who_use_sqlglot_keep_its_log(caplog):

@@ -36,7 +36,7 @@ def calls_in(sql: str, dialect: str, database: str) -> list[Call]:
     names = names_of(dialect)
     try:
         with guarded():
-            return calls_among(split(sql, names.dialect), names, database) if len(sql) <= MAX_SQL_LENGTH else []
+            return calls_among(split(sql, names), names, database) if len(sql) <= MAX_SQL_LENGTH else []
     except UnreadableSql:
         return []
 
@@ -61,7 +61,10 @@ class View(Query):
     def __init__(self, *arguments: Any, results: Results, **options: Any) -> None:
         self._results = results
         super().__init__(*arguments, **options)
-        self.tables = [table for table in self.tables if all(table != it for it, _ in results.values())]
+
+    @property
+    def tables(self) -> list[TableRef]:
+        return [table for table in super().tables if all(table != it for it, _ in self._results.values())]
 
     def _tracer(self, known: Known) -> "Tracer":
         from meteor_tasks.sql.calls import Calls

@@ -9,7 +9,7 @@ SQL that cannot be understood raises nothing. It is a warning, and yields no tab
 that are known some other way stay. What the SQL leaves open is left out and marked as unknown, never guessed.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -25,19 +25,21 @@ class Query(Sql):
     """One `SELECT`, or a `CREATE ... AS SELECT`, that defines the entity `urn`."""
 
     _stops: Mapping[str, TableRef] = {}
+    _behind: Mapping[TableRef, list[TableRef]] = {}
 
-    def stop_at(self, ctes: Mapping[str, TableRef]) -> Mapping[TableRef, list[TableRef]]:
-        """From now on, takes each of these CTEs for the table that stands for it. Returns the tables behind each."""
-        self._stops = {name.lower(): table for name, table in ctes.items()}
-        if self.parsed and ctes:
-            with self._warning("lineage"):
-                (tracer := self._tracer({})).view(self._query, self._header)
-                self.tables = in_order(tracer.uses)
-                return tracer.behind
-        return {}
+    def stop_at(self, ctes: Mapping[str, TableRef]) -> None:
+        """From now on, takes each of these CTEs for the table that stands for it."""
+        self._stops, self._tables = {name.lower(): table for name, table in ctes.items()}, None
+
+    @property
+    def behind(self) -> Mapping[TableRef, list[TableRef]]:
+        """For each table of `stop_at`, the tables that its CTE reads."""
+        if self._tables is None:
+            self._find_tables()
+        return self._behind
 
     def column_lineage(
-        self, known: Known, names: Sequence[str] = (), *, runs_again: bool = False
+        self, known: Known | Callable[[TableRef], Sequence[str]], names: Sequence[str] = (), *, runs_again: bool = False
     ) -> dict[TableRef, dict[str, Any]]:
         """The properties of the edge to each table: `{"columns": [{"name": "a", "from": ["b"]}], "uses": ["b", "c"]}`.
 
@@ -45,14 +47,17 @@ class Query(Sql):
         A column that only filters, joins or sorts rows is no column's source, and is in `uses` alone. One that does
         both is in `filters` too. One that decides neither values nor rows is in `idle` too. An edge lacks `uses` unless
         all are certain.
+        `known` may be a function that gives a table's columns. One trace then finds the `tables` too.
         `runs_again` is for SQL that is no stored view, such as a dbt model. A `*` then uses only the columns that
         matter to the result, and those without which the SQL would still run are in `unnamed` too.
         """
-        if self.parsed:
+        if self._is_parsed:
             with self._warning("column_lineage"):
-                tracer = self._tracer(known)
-                tracer.runs_again = runs_again
-                rows = tracer.keep(tracer.view(self._query, self._header))
+                tracer = self._tracer({} if callable(known) else known)
+                tracer.runs_again, tracer.look_up = runs_again, known if callable(known) else None
+                rows = tracer.keep(self._rows(tracer))
+                if callable(known):
+                    self._tables, self._behind = in_order(tracer.uses), tracer.behind
                 outputs = [({"name": name}, it) for name, it in _outputs(tracer, rows, names)]
                 return self._edges(tracer, outputs, finds_idle=True)
         return {}
@@ -60,18 +65,27 @@ class Query(Sql):
     def _read(self, sql: str) -> None:
         import meteor_tasks.sql.parsing as parsing
 
-        *functions, last = parsing.split(sql, self._names.dialect) or [[]]
+        *functions, last = parsing.split(sql, self._names) or [[]]
         if not last or not all(map(parsing.is_a_temporary_function, functions)):
             raise UnreadableSql("it is not one statement")
         self._header, tokens = parsing.without_header(last)
-        self._query = parsing.parse(tokens, sql, self._names.dialect)
-        tracer = self._tracer({})
+        self._query = parsing.parse(tokens, sql, self._names)
         # Calls are not followed, so a table that a function reads is hidden.
-        pairs = (pair for function in functions for pair in pairwise(map(parsing.word, function)))
-        tracer.hides_tables = any(first in ("FROM", "JOIN") and then not in ("UNNEST", "(") for first, then in pairs)
-        tracer.view(self._query, self._header)
-        self.tables = in_order(tracer.uses)
-        self._note_hidden_tables(tracer)
+        pairs = (pair for function in functions for pair in pairwise(parsing.words_of(function)))
+        self._hides_tables = any(first in ("FROM", "JOIN") and then not in ("UNNEST", "(") for first, then in pairs)
+
+    def _traced_tables(self) -> Iterable[TableRef]:
+        self._rows(tracer := self._tracer({}))
+        self._behind = tracer.behind
+        return tracer.uses
+
+    def _rows(self, tracer: "Tracer") -> Relation:
+        tracer.hides_tables = self._hides_tables
+        rows = tracer.view(self._query, self._header)
+        if not self._is_traced:
+            self._is_traced = True
+            self._note_hidden_tables(tracer)
+        return rows
 
     def _tracer(self, known: Known) -> "Tracer":
         from meteor_tasks.sql.tracer import Tracer

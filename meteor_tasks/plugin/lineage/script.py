@@ -123,8 +123,10 @@ class Script(Sql):
         self._implied = [it for it in implied if it[0]]
         self.text, self.calls = ";\n".join(texts), calls_among(found.pieces, self._names, self._defaults.database)
         found.plain, found.pieces = [], []  # The tokens take as much memory as the trees.
+
+    def _traced_tables(self) -> set[TableRef]:
         tracer = self._traced({}, (), Frame())
-        self.tables = in_order({*tracer.uses, *tracer.events, *tracer.models})
+        return {*tracer.uses, *tracer.events, *tracer.models}
 
     def _parse(self, tokens: "list[Token]", sql: str) -> Any:
         from sqlglot import exp
@@ -133,7 +135,7 @@ class Script(Sql):
         from meteor_tasks.sql.parsing import parse
 
         with self._warning("lineage"):
-            if not isinstance(statement := parse(tokens, sql, self._names.dialect), exp.Command):
+            if not isinstance(statement := parse(tokens, sql, self._names), exp.Command):
                 return statement
             if may_fill(tokens):
                 raise UnreadableSql("it cannot be parsed")

@@ -52,23 +52,52 @@ class Sql:
         self._ctx, self._urn, self._why_untraced = ctx, urn, why_untraced
         self._subject = f"{label} of {urn}" if label else urn
         self._names, self._defaults = names_of(dialect), TableRef(database, schema, "")
-        #: The tables and views read, once each and sorted. They are spelt as the server stores them, if SQL shows how.
-        self.tables: list[TableRef] = []
-        #: What could not be worked out, for `Record.mark_unknown`.
-        self.unknown: set[Unknown] = set()
-        self.parsed = False
+        self._tables: list[TableRef] | None = None
+        self._unknown: set[Unknown] = set()
+        self._is_parsed = self._is_traced = False
         with self._warning("lineage"):
             if len(sql) > MAX_SQL_LENGTH:
                 raise UnreadableSql(f"its SQL is longer than the limit of {MAX_SQL_LENGTH:,} characters")
             self._read(sql)
-            self.parsed = True
+            self._is_parsed = True
+
+    @property
+    def tables(self) -> list[TableRef]:
+        """The tables and views read, once each and sorted, and spelt as the server stores them if SQL shows how."""
+        if self._tables is None:
+            self._find_tables()
+        return self._tables or []
+
+    @property
+    def parsed(self) -> bool:
+        if not self._is_traced:
+            self._find_tables()
+        return self._is_parsed
+
+    @property
+    def unknown(self) -> set[Unknown]:
+        """What could not be worked out, for `Record.mark_unknown`."""
+        if not self._is_traced:
+            self._find_tables()
+        return self._unknown
+
+    def _find_tables(self) -> None:
+        """It takes a trace of its own, which a caller who knows the tables already does not pay for."""
+        if self._is_parsed:
+            self._is_parsed = False
+            with self._warning("lineage"):
+                self._tables, self._is_parsed = in_order(self._traced_tables()), True
+        self._is_traced = True
 
     def _read(self, sql: str) -> None:
         raise NotImplementedError
 
+    def _traced_tables(self) -> Iterable[TableRef]:
+        raise NotImplementedError
+
     def _note_hidden_tables(self, tracer: "Sources") -> None:
         if tracer.hides_tables:
-            self.unknown.add("lineage")
+            self._unknown.add("lineage")
             self._ctx.warn_count(
                 "queries may use more tables than were found, through a function, a file or dynamic SQL"
             )
@@ -108,7 +137,7 @@ class Sql:
             passed_on = {name for it in columns.get(table, ()) for name in it["from"]}
             edges[table] = edge | _listed({"filters": passed_on.intersection(deciding_in.get(table, ()))})
         if not is_complete:
-            self.unknown.add("column_lineage")
+            self._unknown.add("column_lineage")
             self._ctx.warn_count(f"queries have columns that could not be traced: {self._why_untraced}")
         return {table: properties for table, properties in edges.items() if properties}
 
@@ -120,8 +149,10 @@ class Sql:
             with guarded():
                 yield
         except UnreadableSql as reason:
-            self.unknown.add(lost)
-            self._report(lost.replace("_", " "), reason)
+            # If not even its tables can be found, that has been reported, and says it all.
+            if lost == "lineage" or self.parsed:
+                self._unknown.add(lost)
+                self._report(lost.replace("_", " "), reason)
 
     def _report(self, lost: str, reason: UnreadableSql) -> None:
         self._ctx.warn(f"no {lost} was read from the SQL of {self._subject}: {reason}", spare=self._urn)
