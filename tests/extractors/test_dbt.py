@@ -409,6 +409,26 @@ def test_streaming_gives_what_python_reads_wherever_chunks_end(tmp_path_factory,
     assert found == {"kept": json.loads(json.dumps(kept), parse_constant=lambda _: None)}
 
 
+@given(st.lists(st.sampled_from([*"{}[],: ", '"a"', "1", "1.5e3", "null", "NaN"]), max_size=8), st.integers(1, 6))
+def test_streaming_refuses_what_python_refuses(tmp_path_factory, pieces, size):
+    path = tmp_path_factory.getbasetemp() / "streamed.json"
+    path.write_text(text := "".join(pieces))
+    with patch.object(stream, "_CHUNK", size):
+        try:
+            expected = json.loads(text, parse_constant=lambda _: None)
+        except ValueError:
+            with pytest.raises(Permanent, match=r"streamed\.json:1:\d+: not valid JSON"):
+                stream.read_json(path, None)
+        else:
+            assert stream.read_json(path, None) == expected
+
+
+def test_values_that_no_record_can_hold_are_replaced(tmp_path):
+    (tmp_path / "odd.json").write_text(json.dumps(["a\ud83d", "\ude00b", "\U0001f600", "\\ud83d", 2**64]))
+    found = stream.read_json(tmp_path / "odd.json", None)
+    assert found == ["a?", "?b", "\U0001f600", "\\ud83d", 2**64] and isinstance(found[-1], float)
+
+
 def test_a_misshapen_node_is_named_and_the_rest_go_on(config, manifest):
     manifest["nodes"][RATES]["columns"] = ["rate"]
     outcome = run_extractor(Dbt, config())
@@ -431,6 +451,7 @@ def test_a_manifest_that_changes_between_parts_fails_the_run(config, manifest):
         ("", r"manifest\.json:1:1: not valid JSON"),
         ("{}\n{}", r"manifest\.json:2:1: not valid JSON"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
+        pytest.param(f"[{'9' * 5000}]", "not valid JSON", id="long number"),
         ("{}", "not a dbt manifest"),
         ("[]", "not a dbt manifest"),
         (json.dumps(artifact("catalog", 1, nodes={})), "not a dbt manifest"),
