@@ -137,7 +137,7 @@ class Dbt(Extractor):
         sources = LocalPath(metadata={"doc": "The sources.json of `dbt source freshness`.", "address": False})
         warehouses = warehouses_field()
         column_lineage = column_lineage_field()
-        nodes_per_part = tuning_field("Nodes that one worker reads at a time, if there is compiled SQL.", 250)
+        nodes_per_part = tuning_field("Nodes that one worker reads at a time, if there is compiled SQL.", 100)
 
     def __init__(self, config: dict[str, Any]) -> None:
         super().__init__(config)
