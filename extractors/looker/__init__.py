@@ -68,7 +68,8 @@ class Looker(ChartsExtractor):
 
     Includes, refinements, `extends`, constants, `-- if prod --`, `${view.SQL_TABLE_NAME}`, `explore_source` and joins
     that unnest an array. Liquid is not run. A field or a filter counts as using every branch of an `if`, and every
-    allowed value of an unquoted parameter, up to 64 versions of one piece of SQL.
+    allowed value of an unquoted parameter, up to 64 versions of one piece of SQL. If a user attribute is part of a
+    table's name, give its value in `user_attributes`.
 
     | Marked as unknown | When |
     |---|---|
@@ -115,6 +116,10 @@ class Looker(ChartsExtractor):
             metadata={"doc": "Further projects' folders, by name: for `//name/` in includes, and for their models."},
         )
         constants = TextMap(load_default=dict, metadata={"doc": "Values that replace those of the manifests."})
+        user_attributes = TextMap(
+            load_default=dict,
+            metadata={"doc": "Values for Liquid's `_user_attributes`, such as the schema that production reads."},
+        )
         host = Url(schemes=("http", "https"), metadata={"doc": "Looker's URL, to read dashboards and looks."})
         client_id = fields.String(metadata={"doc": "The client ID of an API key."})
         client_secret = Secret(metadata={"doc": "Its secret."})
@@ -169,6 +174,8 @@ class Looker(ChartsExtractor):
             except Rejected as error:
                 ctx.skip(f"the model {files.name}", error)
             else:
+                if not (model.explores or files.absent or files.is_damaged):
+                    ctx.warn(f"the model {model.name} has no explore, so none of its views is collected")
                 models[model.name] = model
                 yield from records
 

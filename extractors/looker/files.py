@@ -16,6 +16,7 @@ Block = dict[str, Any]
 
 _MAX_BYTES = 16 * 2**20
 _CONSTANT = re.compile(r"@\{\s*(\w+)\s*\}")
+_USER_ATTRIBUTE = re.compile(r"""\{\{\s*_user_attributes\[\s*\\?['"](\w+)\\?['"]\s*\]\s*\}\}""")
 #: How deep one constant may name another.
 _CONSTANT_LEVELS = 4
 _MODEL = ".model.lkml"
@@ -36,7 +37,7 @@ class Projects:
     """Each file is read once, and one that cannot be read is reported. The project of `path` has the name ''."""
 
     def __init__(self, ctx: Context, config: Mapping[str, Any]) -> None:
-        self._ctx = ctx
+        self._ctx, self._attributes = ctx, config["user_attributes"]
         self._roots: dict[str, Path] = {"": config["path"], **config["other_projects"]}
         for root in self._roots.values():
             if not root.is_dir():
@@ -94,7 +95,8 @@ class Projects:
 
         self._ctx.check_cancelled()
         try:
-            return parse(read_text(path, _MAX_BYTES), path)
+            text = read_text(path, _MAX_BYTES)
+            return parse(_USER_ATTRIBUTE.sub(lambda it: self._attributes.get(it[1], it[0]), text), path)
         except Permanent as error:
             self._ctx.skip("a LookML file", error)
             return None

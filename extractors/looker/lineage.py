@@ -119,7 +119,7 @@ class ModelLineage:
         if not all(it.query.parsed for it in found):
             lineage.problem = "its table's name or its derived table is not SQL that can be read"
         elif any(map(is_templated, source.sql)) or any(it.edges.keys() - common for it in found):
-            lineage.problem = "Liquid, or a constant that has no value, decides what it reads"
+            lineage.problem = "Liquid decides what it reads, or a name that `constants` or `user_attributes` must give"
         elif any("lineage" in it.query.unknown for it in found):
             lineage.problem = "it may read tables through a function or a file"
         fields = list(expressions.values())

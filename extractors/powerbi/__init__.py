@@ -54,7 +54,8 @@ class PowerBi(RestExtractor):
     | Language | Followed | Unknown |
     |---|---|---|
     | M, sources | SQL Server, Direct Lake, PostgreSQL, MySQL, Oracle, Snowflake, BigQuery, Redshift, Athena, Databricks and ODBC, by navigation or SQL; other queries, functions, and parameters with their saved values | Files, web services, dataflows and other connectors; a name or SQL that is computed other than by joining texts with `&`; a query that is nested some 100 levels deep, or takes 200,000 steps |
-    | M, columns | Steps that select, remove, rename, add, retype, replace, split, merge, filter, sort, group, append, join or expand. An appended column is taken to come from each table | The columns behind any other step, such as a pivot; the `uses` of SQL with a `*` |
+    | Data sources, as Analysis Services has them | SQL Server's providers; in a `.bim`, structured ones for SQL Server, Oracle, PostgreSQL and MySQL; partitions of SQL on them | Other providers, and structured ones in TMDL |
+    | M, columns | Steps that select, remove, rename, add, retype, replace, split, merge, filter, sort, group, append, join or expand. An appended column is taken to come from each table | The columns behind any other step, such as a pivot; the `uses` of SQL with a `*`, unless it reads one whole table |
     | DAX | Columns, measures, tables and user-defined functions, in measures, calculated columns and tables, calculation groups and row-level security. A table that is named alone uses none of its columns | A bare `[name]` that fits several tables; which column of a calculated table comes from which |
     | TMDL | Tabs, or up to four spaces for a level; tables that span files | A model with a file that cannot be read is skipped, and the error gives the file and line. A file may have 256 MiB |
 

@@ -8,7 +8,7 @@ from meteor_tasks.extractors.powerbi.m_sources import CONNECTORS, Place, Sources
 from meteor_tasks.extractors.powerbi.m_steps import step
 from meteor_tasks.extractors.powerbi.m_syntax import BadM, Node, parse
 from meteor_tasks.extractors.powerbi.m_values import UNKNOWN, Data, Function, Value, appended, blend
-from meteor_tasks.extractors.powerbi.model import Partition
+from meteor_tasks.extractors.powerbi.model import Model, Partition
 from meteor_tasks.plugin.lineage import MAX_SQL_LENGTH
 
 #: The most nodes that are evaluated for one table. Functions that call each other can take exponential time.
@@ -62,9 +62,11 @@ class _Scope:
 
 
 class Queries:
-    def __init__(self, sources: Sources, texts: Mapping[str, str]) -> None:
-        self._sources, self._texts, self._urn, self._steps = sources, texts, "", 0
-        self._shared = _Scope(self._library, {name: partial(self._query, text) for name, text in texts.items()})
+    def __init__(self, sources: Sources, model: Model) -> None:
+        self._sources, self._texts, self._urn, self._steps = sources, model.queries, "", 0
+        makers = {name: partial(self._query, text) for name, text in self._texts.items()}
+        makers |= {name: partial(sources.data_source, it) for name, it in model.data_sources.items()}
+        self._shared = _Scope(self._library, makers)
         self._running: set[int] = set()
 
     def rows(self, urn: str, name: str, partitions: list[Partition]) -> Data:
@@ -78,6 +80,8 @@ class Queries:
     def _partition(self, table: str, it: Partition) -> Value:
         if it.kind == "m":
             return self._shared(table) if self._texts.get(table) == it.expression else self._query(it.expression)
+        if it.kind == "query":
+            return self._sources.query(self._shared(it.expression), it.sql, self._urn)
         if it.entity and isinstance(place := self._shared(it.expression), Place):
             return self._sources.entry(place, {"Item": it.entity, "Schema": it.schema})
         return UNKNOWN

@@ -8,6 +8,7 @@ from typing import Any
 from meteor_tasks.extractors.powerbi.m_values import UNKNOWN, Data, Value
 from meteor_tasks.plugin import Context
 from meteor_tasks.plugin.dashboards import SqlColumns
+from meteor_tasks.plugin.http import JsonObject, dig
 from meteor_tasks.plugin.lineage import Query, TableRef, ToolConnection, Warehouses
 
 #: Each function's engine, and the level of names that it lists. One that lists schemas is given a database.
@@ -26,11 +27,16 @@ CONNECTORS = {
     "Sql.Database": ("mssql", "schema"),
     "Sql.Databases": ("mssql", "database"),
 }
+#: The connector that a structured data source stands for.
+_PROTOCOLS = {"tds": "Sql", "oracle": "Oracle", "postgresql": "PostgreSQL", "mysql": "MySQL"}
+_SQL_SERVER_PROVIDER = re.compile(r"sqlncli|sqloledb|msoledbsql|sqlclient", re.IGNORECASE)
 _LEVEL_OF_KIND = {"Database": "database", "Schema": "schema", "Table": "table", "View": "table"}
 _GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _ONE_LAKE = re.compile(rf"https://[\w-]*onelake\.[\w.]+/[^/]+/({_GUID.pattern})/?", re.IGNORECASE)
-_ODBC_PAIR = re.compile(r"([^=;]*)=(\s*\{(?:[^}]|\}\})*+\}?|[^;]*)|[^=;]+")
-_ONLY_A_STAR = re.compile(r"\s*select\s+\*\s+from\b", re.IGNORECASE)
+_SETTING = re.compile(r"""([^=;]*)=(\s*(?:\{(?:[^}]|\}\})*+\}?|"(?:[^"]|"")*+"?|'(?:[^']|'')*+'?)|[^;]*)|[^=;]+""")
+_NAME = r"(?:\[[^]]*+\]|\"[^\"]*+\"|\w++)"
+_ONLY_A_STAR = re.compile(rf"\s*select\s+(?:{_NAME}\.)*+\*\s+from\b", re.IGNORECASE)
+_WHOLE_TABLE = re.compile(rf"{_ONLY_A_STAR.pattern}\s*{_NAME}(?:\.{_NAME})*+[\s;]*", re.IGNORECASE)
 _ANY_COLUMN = "__any_column__"
 
 
@@ -67,6 +73,18 @@ class Sources:
         options = arguments[-1]
         return self.query(place, options["Query"], urn) if isinstance(options, dict) and "Query" in options else place
 
+    def data_source(self, it: JsonObject) -> Value:
+        """A structured one has an address, and a provider's has a connection string."""
+        if family := _PROTOCOLS.get(dig(it, "connectionDetails.protocol")):
+            server, database = (dig(it, f"connectionDetails.address.{key}") for key in ("server", "database"))
+        else:
+            known = _settings(it.get("connectionString"))
+            if not _SQL_SERVER_PROVIDER.search(f"{known.get('provider')} {it.get('provider')}"):
+                return UNKNOWN
+            family, server = "Sql", known.get("data source") or known.get("server")
+            database = known.get("initial catalog") or known.get("database")
+        return self.connect(f"{family}.Database", [server, database], "")
+
     def one_lake(self, url: Value) -> Value:
         """The lakehouse that a Direct Lake model reads. Any other folder of a lake cannot be followed."""
         match = _ONE_LAKE.fullmatch(url) if isinstance(url, str) else None
@@ -94,6 +112,8 @@ class Sources:
             return UNKNOWN
         query = Query(self._ctx, urn, sql, self._warehouses.dialect(place.connection))
         tables = self._warehouses.tables_of(place.connection, query)
+        if len(tables) == 1 and _WHOLE_TABLE.fullmatch(sql):
+            return self._table(place.connection, *tables.values())
         links = {table: self._warehouses.link(place.connection, whole) for table, whole in tables.items()}
         # The tables' columns are not known here, so a made-up name shows which tables a `*` passes on.
         edges = query.column_lineage({}, [_ANY_COLUMN] if _ONLY_A_STAR.match(sql) else [])
@@ -123,7 +143,11 @@ class Sources:
 
 def _odbc_name(settings: Value) -> str | None:
     """The DSN, or else the server. The other settings may hold a password."""
-    pairs = _ODBC_PAIR.findall(settings) if isinstance(settings, str) else []
-    pairs = list(settings.items()) if isinstance(settings, dict) else pairs
-    known = {key.strip().lower(): value.strip(" {}") for key, value in pairs if isinstance(value, str)}
+    known = _settings(settings)
     return known.get("dsn") or known.get("server") or known.get("host")
+
+
+def _settings(given: Value) -> dict[str, str]:
+    """Of a connection string, or of a record."""
+    pairs = _SETTING.findall(given) if isinstance(given, str) else given.items() if isinstance(given, dict) else []
+    return {key.strip().lower(): value.strip(" {}\"'") for key, value in pairs if isinstance(value, str)}

@@ -32,12 +32,13 @@ class Measure(NamedTuple):
 
 
 class Partition(NamedTuple):
-    #: `m`, `calculated`, `entity`, or another that cannot be followed.
+    #: `m`, `calculated`, `entity`, `query`, or another that cannot be followed.
     kind: str
-    #: M or DAX. For an `entity`, the name of the query that gives its database.
+    #: M or DAX. For an `entity` or a `query`, the name of the query or the data source that gives its database.
     expression: str
     schema: str = ""
     entity: str = ""
+    sql: str = ""
 
 
 class Relationship(NamedTuple):
@@ -73,6 +74,8 @@ class Model:
         }
         self.functions = {it["name"].casefold(): _text(it.get("expression")) for it in _each(json, "functions")}
         self.relationships = [_relationship(it) for it in _each(json, "relationships")]
+        #: As models from Analysis Services have them. They may hold passwords.
+        self.data_sources = {it["name"]: it for it in _each(json, "dataSources")}
         #: The M of each query that another may name. These names are exact.
         self.queries = {it["name"]: _text(it.get("expression")) for it in _each(json, "expressions")}
         for table in self.tables.values():
@@ -110,6 +113,9 @@ def _partitions(table: JsonObject) -> Iterator[Partition]:
         yield Partition("m", _text(policy))  # All the partitions of an incremental refresh are made from it.
     else:
         for source in (it.get("source") or {} for it in _each(table, "partitions")):
+            if "query" in source:
+                yield Partition("query", _text(source.get("dataSource")), sql=_text(source["query"]))
+                continue
             keys = ("expressionSource", "schemaName", "entityName") if "entityName" in source else ("expression",)
             yield Partition(_text(source.get("type")).lower(), *(_text(source.get(key)) for key in keys))
 

@@ -22,7 +22,7 @@ def model_record(ctx: Context, names: Names, **properties: str) -> Record:
 
 
 def table_and_measure_records(ctx: Context, names: Names, sources: Sources) -> Iterator[Record]:
-    queries, keys = Queries(sources, names.model.queries), _foreign_keys(names)
+    queries, keys = Queries(sources, names.model), _foreign_keys(names)
     for table in names.model.tables.values():
         ctx.check_cancelled()
         record = _TableLineage(names, table, queries).record(ctx)

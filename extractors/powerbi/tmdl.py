@@ -23,6 +23,7 @@ _OBJECTS = {
     "calculationitem": ("calculationItems", "expression"),
     "relationship": ("relationships", ""),
     "expression": ("expressions", "expression"),
+    "datasource": ("dataSources", "type"),
     "function": ("functions", "expression"),
     "role": ("roles", ""),
     "tablepermission": ("tablePermissions", "filterExpression"),
@@ -34,9 +35,10 @@ _PROPERTIES = {
         *("dataType", "sourceColumn", "sortByColumn", "column", "source", "expression", "entityName", "schemaName"),
         *("expressionSource", "refreshPolicy", "sourceExpression", "calculationGroup", "formatStringDefinition"),
         *("fromColumn", "toColumn", "isActive", "crossFilteringBehavior"),
+        *("query", "dataSource", "connectionString", "provider"),
     )
 }
-_NAMES_AN_OBJECT = ("sortByColumn", "column", "expressionSource")
+_NAMES_AN_OBJECT = ("sortByColumn", "column", "expressionSource", "dataSource")
 
 
 @dataclass(slots=True)

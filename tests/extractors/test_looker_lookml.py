@@ -274,3 +274,15 @@ def test_the_versions_of_liquid_hold_every_branch_and_never_two_of_one_block():
         for each in words:
             taken = {step for it in each for step in paths[it]}
             assert len(taken) == len(dict(taken))
+
+
+def test_a_user_attribute_in_a_tables_name_takes_the_value_that_the_recipe_gives(read):
+    model = "explore: v {} view: v { sql_table_name: {{ _user_attributes['schema'] }}.t ;; }"
+    assert list(edges(read(model, user_attributes={"schema": "marts"}))) == ["marts.t"]
+    outcome = read(model, user_attributes={"other": "marts"})
+    assert (edges(outcome), outcome.by_urn[VIEW + "v"].unknown) == ({}, ["lineage"])
+    assert "`user_attributes`" in outcome.warnings[0]
+
+
+def test_a_model_without_an_explore_is_named(read):
+    assert "the model shop has no explore, so none of its views is collected" in read("view: v {}").warnings

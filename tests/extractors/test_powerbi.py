@@ -262,3 +262,38 @@ def test_each_catalog_takes_the_lineage_from_the_table_to_the_report(tmp_path, s
 def test_a_folder_without_a_project_is_an_error(tmp_path, name, message):
     with pytest.raises(Permanent, match=message):
         run(tmp_path / name)
+
+
+STRUCTURED = {"connectionDetails": {"protocol": "tds", "address": {"server": "db", "database": "shop"}}}
+PROVIDER = {"connectionString": 'Provider=SQLNCLI11;Data Source=db;Initial Catalog=shop;Password="s3;Data Source=cret"'}
+
+
+@pytest.mark.parametrize(
+    ("source", "partition", "uses"),
+    [
+        (STRUCTURED, {"type": "m", "expression": '#"SQL/db"{[Schema="dbo",Item="orders"]}[Data]'}, ["net"]),
+        (PROVIDER, {"query": " SELECT [dbo].[orders].* FROM [dbo].[orders] ", "dataSource": "SQL/db"}, ["net"]),
+        (PROVIDER, {"query": ["SELECT net", "FROM orders WHERE paid = 1"], "dataSource": "SQL/db"}, ["net", "paid"]),
+        (PROVIDER, {"query": "SELECT o.* FROM orders o WHERE paid = 1", "dataSource": "SQL/db"}, None),
+    ],
+)
+def test_a_model_from_analysis_services_is_linked_through_its_data_sources(tmp_path, source, partition, uses):
+    table = {
+        "name": "Sales",
+        "columns": [{"name": "Net", "sourceColumn": "net"}],
+        "partitions": [{"source": partition}],
+    }
+    write(tmp_path / "Shop.bim", {"model": {"dataSources": [{"name": "SQL/db"} | source], "tables": [table]}})
+    outcome = run(tmp_path, warehouses=[{"connection": "db", "service": "mssql", "scope": "prod"}])
+    (edge,) = outcome.records[1].edges
+    assert (edge.target_urn, edge.properties.get("uses")) == ("urn:mssql:prod:table:shop.orders", uses)
+    assert edge.properties["columns"] == [{"name": "Net", "from": ["net"]}]
+
+
+@pytest.mark.parametrize(("provider", "edges"), [("System.Data.SqlClient", 1), ("Teradata.Client.Provider", 0)])
+def test_a_providers_data_source_in_tmdl_is_linked_if_it_is_sql_servers(tmp_path, provider, edges):
+    source = f"dataSource 'My db' = provider\n\tconnectionString: Server=db;Database=shop\n\tprovider: {provider}\n"
+    table = "table Sales\n\tpartition P = query\n\t\tsource\n\t\t\tquery = SELECT a FROM t\n\t\t\tdataSource: 'My db'\n"
+    write_model(tmp_path, {"dataSources": source, "tables/Sales": table})
+    record = run(tmp_path, warehouses=[{"service": "mssql", "scope": "prod"}]).by_urn[SALES]
+    assert (len(record.edges), "lineage" in record.unknown) == (edges, not edges)

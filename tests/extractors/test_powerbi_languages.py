@@ -32,7 +32,8 @@ PIECES = ["a", "B", " ", "'", '"', "]", "[", "=", ".", ",", ":", "//", "--", "/*
 
 
 def rows(text):
-    queries = Queries(Sources(make_context(), {"warehouses": WAREHOUSES}), SHARED)
+    model = Model("m", "m", {"expressions": [{"name": name, "expression": it} for name, it in SHARED.items()]})
+    queries = Queries(Sources(make_context(), {"warehouses": WAREHOUSES}), model)
     return queries.rows("urn", "T", [Partition("m", text)])
 
 
