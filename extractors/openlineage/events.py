@@ -1,10 +1,12 @@
 """What one event says. Its SQL, source code, error messages and other facets are never looked at."""
 
 import json
+import marshal
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from meteor_tasks.extractors.openlineage.names import Name, job_name
@@ -100,9 +102,20 @@ def read_event(value: Any) -> Event | None:
 
 
 def _lineage(job: JsonObject, inputs: list[JsonObject], outputs: list[JsonObject], tells_all: bool) -> Lineage:
+    """Most events of a job repeat its lineage, so each version of it is worked out once."""
+    sides = (
+        [{key: it.get(key) for key in ("namespace", "name", "facets")} for it in side] for side in (inputs, outputs)
+    )
+    # Version 2 of this format gives equal bytes for equal JSON, and takes any text.
+    return _unpacked_lineage(marshal.dumps([_facet(job, "lineage"), *sides, tells_all], 2))
+
+
+@lru_cache(512)
+def _unpacked_lineage(packed: bytes) -> Lineage:
+    of_job, inputs, outputs, tells_all = marshal.loads(packed)
     read, uses, traced = set(map(_name, inputs)), set[Use](), set[Name]()
     dropped = {_name(it) for it in outputs if _facet(it, "lifecycleStateChange").get("lifecycleStateChange") == "DROP"}
-    entries = maps_in(_facet(job, "lineage").get("entries"))
+    entries = maps_in(of_job.get("entries"))
     stated = {_name(it): facet for it in outputs if (facet := _facet(it, "lineage"))}
     stated |= {_name(it): it for it in entries if it.get("type") == "DATASET"}
     for facet in (*stated.values(), *entries):
