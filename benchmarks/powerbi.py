@@ -9,7 +9,7 @@ from meteor_tasks.testing import run_extractor
 from tests.extractors.powerbi_project import column, measure, postgres_query, tmdl_table, write_model, write_report
 
 
-def _tables(folder, size):
+def write_star(folder, size):
     """A star: each table has 20 columns, five measures and a visual, and is joined to the first."""
     files, columns = {"relationships": "model Model\n"}, {f"C{n}": f"c{n}" for n in range(20)}
     for n in range(size):
@@ -41,7 +41,7 @@ def _added_columns(folder, size):
 
 
 _SHAPES = {
-    "100 tables with their measures and visuals": _tables,
+    "100 tables with their measures and visuals": write_star,
     "2,000 columns in one table and one formula": _columns,
     "1,000 steps in one query, and a chain of 1,000 measures": _steps,
     "50 steps that each add a column": _added_columns,
