@@ -75,27 +75,28 @@ def optimus():
     )
 
 
-def airflow():
+def airflow(count=ITEMS):
     """Each DAG answers as one that was recorded from a real server."""
     recorded = json.loads((ROOT / "tests/extractors/airflow_replies.json").read_text())
     replies = {
         key.partition("?")[0].rpartition("/")[2]: body for key, (_, body) in recorded.items() if "/orders/" in key
     }
     replies["assets"] = {"assets": [], "total_entries": 0}
-    dags = [{"dag_id": f"dag{n}", "is_stale": False} for n in range(ITEMS)]
+    dags = [{"dag_id": f"dag{n}", "is_stale": False} for n in range(count)]
 
     def answer(request):
         if request.path == "/api/v2/dags":
-            return {"dags": dags[int(request.query["offset"]) :][:100], "total_entries": ITEMS}
+            return {"dags": dags[int(request.query["offset"]) :][:100], "total_entries": count}
         return replies[request.path.rpartition("/")[2]]
 
-    return Site("airflow", "Airflow DAGs", "job", "dags_per_part", answer, lambda url: {"host": url, "token": "token"})
+    login = {"token": "token"}
+    return Site("airflow", "Airflow DAGs", "job", "dags_per_part", answer, lambda url: {"host": url} | login, count)
 
 
-def github():
+def github(count=ITEMS):
     """The tests' fake checks each reply against a schema, which would take longer than the extractor does."""
     about = {"html_url": "https://example.com", "default_branch": "main"}
-    repos = [{"id": n, "node_id": f"R{n}", "name": f"r{n}", "full_name": f"acme/r{n}", **about} for n in range(ITEMS)]
+    repos = [{"id": n, "node_id": f"R{n}", "name": f"r{n}", "full_name": f"acme/r{n}", **about} for n in range(count)]
 
     def answer(request):
         if request.path.endswith("/acme/repos"):
@@ -107,7 +108,7 @@ def github():
         return {"login": "acme"} if request.path.endswith("/acme") else []
 
     what, login = "GitHub repositories", {"org": "acme", "token": "token"}
-    return Site("github", what, "repository", "items_per_part", answer, lambda url: {"host": url} | login)
+    return Site("github", what, "repository", "items_per_part", answer, lambda url: {"host": url} | login, count)
 
 
 def pagerduty(count):
@@ -131,11 +132,11 @@ def pagerduty(count):
     return Site("pagerduty", what, "incident", "incidents_per_part", answer, config, count, requests)
 
 
-def kubernetes(names_namespaces):
+def kubernetes(names_namespaces, count=ITEMS):
     """Each object is a deployment that was recorded from a real server."""
     recorded = json.loads((ROOT / "tests/extractors/kubernetes_replies.json").read_text())
     lists = (body["items"] for _, body in recorded.values() if body.get("kind") == "DeploymentList" and body["items"])
-    model, namespaces = next(lists)[0], [f"n{n}" for n in range(ITEMS // 10)]
+    model, namespaces = next(lists)[0], [f"n{n}" for n in range(count // 10)]
 
     def named(**names):
         return model | {"metadata": {"creationTimestamp": model["metadata"]["creationTimestamp"], **names}}
@@ -160,7 +161,7 @@ def kubernetes(names_namespaces):
         return {"kubeconfig": str(path), "context": "c", "namespaces": namespaces if names_namespaces else []}
 
     what = "Kubernetes deployments" + (" in 200 named namespaces" if names_namespaces else " of a whole cluster")
-    return Site("kubernetes", what, "deployment", "namespaces_per_part", answer, config)
+    return Site("kubernetes", what, "deployment", "namespaces_per_part", answer, config, count)
 
 
 def gsuite(count):

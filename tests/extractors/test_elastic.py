@@ -2,6 +2,7 @@ import base64
 import os
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -37,8 +38,8 @@ class Cluster:
         return {"host": self.url, "include": {"indices": list(indices)}, **more}
 
 
-@pytest.fixture(scope="module")
-def cluster():
+@contextmanager
+def real_opensearch():
     installed = TOOLS / "opensearch/libexec/opensearch"
     if not installed.exists():
         missing("OpenSearch is not installed")
@@ -63,6 +64,12 @@ def cluster():
             running = Cluster(f"http://127.0.0.1:{port}")
             wait_for(lambda: requests.get(f"{running.url}/_cluster/health?wait_for_status=green", timeout=60).ok)
             yield running
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with real_opensearch() as running:
+        yield running
 
 
 @pytest.fixture(scope="module")

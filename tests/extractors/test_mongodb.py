@@ -1,4 +1,5 @@
 import uuid
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import quote
@@ -35,9 +36,9 @@ class Mongod:
         self.client.admin.command("createUser", name, pwd=PASSWORD, roles=list(roles), mechanisms=["SCRAM-SHA-1"])
 
 
-@pytest.fixture(scope="module")
-def mongod(tmp_path_factory):
-    pymongo, folder, server = module("pymongo"), tmp_path_factory.mktemp("mongod"), Mongod(free_port())
+@contextmanager
+def real_mongod(folder):
+    pymongo, server = module("pymongo"), Mongod(free_port())
     command = [tool("mongod", TOOLS / "mongodb"), "--dbpath", folder, "--port", server.port, "--auth"]
     command += ["--bind_ip", "127.0.0.1", "--nounixsocket", "--wiredTigerCacheSizeGB", "0.25"]
     command += ["--setParameter", "diagnosticDataCollectionEnabled=false", "--setParameter", "enableTestCommands=1"]
@@ -46,6 +47,12 @@ def mongod(tmp_path_factory):
             server.add_user("root", "root")
         with pymongo.MongoClient(server.url()) as server.client:
             yield server
+
+
+@pytest.fixture(scope="module")
+def mongod(tmp_path_factory):
+    with real_mongod(tmp_path_factory.mktemp("mongod")) as server:
+        yield server
 
 
 @pytest.fixture
