@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from meteor_tasks.tengo.errors import LimitError, ScriptError
+from meteor_tasks.tengo.errors import LimitError
 
 MAX_SCRIPT_LENGTH = 2**18
 #: Python refuses 100 levels of indentation, and one level of a script may take two.
@@ -34,26 +34,22 @@ _CHECK_EVERY = 0.02
 _SMALL = 4096
 
 
-def _no_network(url: str, headers: dict[str, str]) -> tuple[int, bytes]:
-    raise ScriptError("http.get is not available here")
-
-
 @dataclass(frozen=True)
 class Host:
     """What the embedding program lends to scripts."""
 
     #: Given a URL and headers, the status and the body.
-    get: Callable[[str, dict[str, str]], tuple[int, bytes]] = _no_network
+    get: Callable[[str, dict[str, str]], tuple[int, bytes]]
     #: Takes what `fmt` prints.
-    print: Callable[[str], None] = lambda text: None
+    print: Callable[[str], None]
     #: Also called with 0 while a script computes, so that the host can end it by raising.
-    sleep: Callable[[float], None] = time.sleep
+    sleep: Callable[[float], None]
     #: Processor time, so that waiting for a server or for other threads costs nothing.
-    seconds: float = 5
+    seconds: float
     #: The longest sleep, in all, between two calls of `Run.extend`.
-    sleep_seconds: float = 10
+    sleep_seconds: float
     #: The most calls of functions that the script did not define.
-    max_native_calls: int = sys.maxsize
+    max_native_calls: int
 
 
 class Run:

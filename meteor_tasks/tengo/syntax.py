@@ -4,6 +4,7 @@ Chains (`a + b + c`, `a.b.c`, `else if`) are lists, so that a tree is only as de
 """
 
 from dataclasses import dataclass, field
+from typing import dataclass_transform
 
 from meteor_tasks.tengo.values import Value
 
@@ -20,39 +21,39 @@ class Variable:
     shared: bool = False
 
 
+@dataclass_transform(eq_default=False, field_specifiers=(field,))
 @dataclass(eq=False)
 class Node:
+    """Each subclass is a dataclass too. Nodes are compared by identity."""
+
     position: Position
 
+    def __init_subclass__(cls) -> None:
+        dataclass(eq=False)(cls)
 
-@dataclass(eq=False)
+
 class Literal(Node):
     value: Value
 
 
-@dataclass(eq=False)
 class Name(Node):
     text: str
     #: Set by the resolver. None for a builtin, and for `_` in a loop.
     variable: Variable | None = None
 
 
-@dataclass(eq=False)
 class Import(Node):
     module: str
 
 
-@dataclass(eq=False)
 class ArrayLiteral(Node):
     items: list[Node]
 
 
-@dataclass(eq=False)
 class MapLiteral(Node):
     items: list[tuple[bytes, Node]]
 
 
-@dataclass(eq=False)
 class FunctionLiteral(Node):
     parameters: list[Name]
     variadic: bool
@@ -62,7 +63,6 @@ class FunctionLiteral(Node):
     known_as: Variable | None = None
 
 
-@dataclass(eq=False)
 class Unary(Node):
     """`error(x)` and `immutable(x)` too."""
 
@@ -70,13 +70,11 @@ class Unary(Node):
     operand: Node
 
 
-@dataclass(eq=False)
 class Operation(Node):
     operator: str
     operand: Node
 
 
-@dataclass(eq=False)
 class Binary(Node):
     """Operators of one precedence, applied from the left."""
 
@@ -84,42 +82,35 @@ class Binary(Node):
     rest: list[Operation]
 
 
-@dataclass(eq=False)
 class Conditional(Node):
     branches: list[tuple[Node, Node]]
     otherwise: Node
 
 
-@dataclass(eq=False)
 class Index(Node):
     key: Node
 
 
-@dataclass(eq=False)
 class Slice(Node):
     low: Node
     high: Node
 
 
-@dataclass(eq=False)
 class Call(Node):
     arguments: list[Node]
     spreads: bool
 
 
-@dataclass(eq=False)
 class Postfix(Node):
     base: Node
     suffixes: list[Index | Slice | Call]
 
 
-@dataclass(eq=False)
 class Define(Node):
     name: Name
     value: Node
 
 
-@dataclass(eq=False)
 class Assign(Node):
     """`x += y` is held as `x = x + y`."""
 
@@ -135,13 +126,11 @@ class Branch:
     body: list[Node]
 
 
-@dataclass(eq=False)
 class If(Node):
     branches: list[Branch]
     otherwise: list[Node]
 
 
-@dataclass(eq=False)
 class For(Node):
     setup: list[Node]
     condition: Node
@@ -149,7 +138,6 @@ class For(Node):
     body: list[Node]
 
 
-@dataclass(eq=False)
 class ForIn(Node):
     key: Name
     value: Name
@@ -157,18 +145,15 @@ class ForIn(Node):
     body: list[Node]
 
 
-@dataclass(eq=False)
 class Jump(Node):
     """`break` or `continue`."""
 
     keyword: str
 
 
-@dataclass(eq=False)
 class Return(Node):
     value: Node
 
 
-@dataclass(eq=False)
 class Export(Node):
     """It means something only in a module, so its value is not kept."""

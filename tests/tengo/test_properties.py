@@ -17,10 +17,10 @@ from meteor_tasks.tengo.modules import MODULE_NAMES, load_module
 from meteor_tasks.tengo.operators import BINARY, callee
 from meteor_tasks.tengo.spelling import format_float, parse_float, quote, unquote
 from meteor_tasks.tengo.values import MAX_INT, MIN_INT, Function
-from tests.tengo.scripts import IMPORTS, evaluate
+from tests.tengo.scripts import IMPORTS, evaluate, host
 from tests.tengo.test_cases import CASES
 
-HOST = tengo.Host(seconds=0.02, sleep=lambda seconds: None, get=lambda url, headers: (200, b""))
+HOST = host(seconds=0.02, sleep=lambda seconds: None, get=lambda url, headers: (200, b""))
 VALUES = [
     *("undefined", "true", "0", "1", "-1", "2", "10", "32", "64", "math.maxInt", "math.minInt"),
     *("0.0", "-1.5", "1e308", "5e-324", "math.nan()", "math.inf(-1)", "'a'", "char(-1)", "char(0xd800)"),
@@ -130,7 +130,7 @@ def test_any_operation_ends_with_one_of_tengo_s_values_or_a_script_error():
 
 @given(st.lists(st.sampled_from([*"%%%[]*.-+# 012vTtdbcoOqxXUeEfgGs", "[1]", "9999999"])), st.integers(0, 40))
 def test_any_format_gives_a_string(pieces, start):
-    with tengo.running(tengo.Host()):
+    with tengo.running(host()):
         assert type(BUILTINS["format"].call("".join(pieces).encode(), *sample_values()[start : start + 4])) is bytes
 
 

@@ -7,6 +7,7 @@ instead, and has no Bessel functions.
 import ctypes
 import math
 import sys
+from functools import partial
 from typing import Any
 
 from meteor_tasks.tengo.errors import LimitError
@@ -32,21 +33,16 @@ def _from_c(name: str, *parameters: Any) -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_double, *parameters)((_C_NAMES.get(name, name), _C))
 
 
-def _add_bessel(name: str) -> None:
-    function = _from_c(name, ctypes.c_int, ctypes.c_double)
-
-    def call(order: int, x: float) -> Any:
-        if abs(order) > _HIGHEST_ORDER:
-            raise LimitError(f"{name}: the order is above {_HIGHEST_ORDER:,}")
-        return function(order, x)
-
-    library(call, name)
+def _bessel(name: str, function: Any, order: int, x: float) -> Any:
+    if abs(order) > _HIGHEST_ORDER:
+        raise LimitError(f"{name}: the order is above {_HIGHEST_ORDER:,}")
+    return function(order, x)
 
 
 library.adopt(float, is_nan=math.isnan, **{name: _from_c(name, ctypes.c_double) for name in _OF_ONE})
 library.adopt(float, float, **{name: _from_c(name, ctypes.c_double, ctypes.c_double) for name in _OF_TWO})
 for _name in ("jn", "yn"):
-    _add_bessel(_name)
+    library.adopt(int, float, **{_name: partial(_bessel, _name, _from_c(_name, ctypes.c_int, ctypes.c_double))})
 
 
 @library

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from types import MappingProxyType
 
 from meteor_tasks.tengo import spelling
@@ -87,11 +88,6 @@ def fields(s: bytes) -> Array:
 
 
 @library
-def split(s: bytes, sep: bytes) -> Array:
-    return split_n(s, sep, -1)
-
-
-@library
 def split_n(s: bytes, sep: bytes, n: int) -> Array:
     length = s.count(sep) + 1 if sep else len(runes(s))
     length = length if n < 0 else min(n, length)
@@ -105,14 +101,12 @@ def split_n(s: bytes, sep: bytes, n: int) -> Array:
 
 
 @library
-def split_after(s: bytes, sep: bytes) -> Array:
-    return split_after_n(s, sep, -1)
-
-
-@library
 def split_after_n(s: bytes, sep: bytes, n: int) -> Array:
     pieces = split_n(s, sep, n).items
     return Array([piece + sep for piece in pieces[:-1]] + pieces[-1:])
+
+
+library.adopt(bytes, bytes, split=partial(split_n, n=-1), split_after=partial(split_after_n, n=-1))
 
 
 @library
@@ -195,7 +189,7 @@ def title(s: bytes) -> bytes:
 library.adopt(bytes, bytes, trim_prefix=bytes.removeprefix, trim_suffix=bytes.removesuffix)
 
 
-def _trimmed(s: bytes, chars: bytes, strip: Callable[[str, str], str]) -> bytes:
+def _trimmed(strip: Callable[[str, str], str], s: bytes, chars: bytes) -> bytes:
     distinct = "".join(set(runes(chars)))
     if len(s) * len(distinct) > _MOST_COMPARISONS:
         raise LimitError("too many different characters to trim from so long a string")
@@ -207,19 +201,8 @@ def trim_space(s: bytes) -> bytes:
     return utf8(runes(s).strip(_SPACES))
 
 
-@library
-def trim(s: bytes, chars: bytes) -> bytes:
-    return _trimmed(s, chars, str.strip)
-
-
-@library
-def trim_left(s: bytes, chars: bytes) -> bytes:
-    return _trimmed(s, chars, str.lstrip)
-
-
-@library
-def trim_right(s: bytes, chars: bytes) -> bytes:
-    return _trimmed(s, chars, str.rstrip)
+for _name, _strip in {"trim": str.strip, "trim_left": str.lstrip, "trim_right": str.rstrip}.items():
+    library.adopt(bytes, bytes, **{_name: partial(_trimmed, _strip)})
 
 
 def _padding(s: bytes, n: int, pad: bytes) -> bytes:
@@ -243,6 +226,7 @@ def pad_right(s: bytes, n: int, pad: bytes = b" ") -> bytes:
 
 library.adopt(bytes, quote=spelling.quote)
 library.adopt(int, itoa=display)
+library.adopt(bool, format_bool=display)
 
 
 @library
@@ -259,11 +243,6 @@ def atoi(s: bytes) -> int | Error:
         return spelling.parse_int(runes(s))
     except ValueError as error:
         return Error(b"strconv.Atoi: parsing %s: %s" % (spelling.quote(s), str(error).encode()))
-
-
-@library
-def format_bool(truth: bool) -> bytes:
-    return b"true" if truth else b"false"
 
 
 @library

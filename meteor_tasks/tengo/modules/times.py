@@ -2,10 +2,11 @@
 
 import re
 import time
+from functools import partial
 
 from meteor_tasks.tengo import layouts
 from meteor_tasks.tengo.casts import display
-from meteor_tasks.tengo.clock import LOCAL, SECOND, UTC, ZERO_TIME, Time, Zone, find_zone, time_at
+from meteor_tasks.tengo.clock import LOCAL, SECOND, ZERO_TIME, Time, Zone, find_zone, time_at
 from meteor_tasks.tengo.errors import ScriptError
 from meteor_tasks.tengo.limits import bounded, current_run, tick
 from meteor_tasks.tengo.native import Library
@@ -73,24 +74,9 @@ def parse(layout: bytes, text: bytes) -> Time:
 
 
 @library
-def add(t: Time, duration: int) -> Time:
-    return Time(t.nanoseconds + duration, t.zone)
-
-
-@library
 def add_date(t: Time, years: int, months: int, days: int) -> Time:
     year, month, day, hour, minute, second, nanosecond, *_ = t.wall_clock()
     return time_at(year + years, month + months, day + days, hour, minute, second, nanosecond, t.zone)
-
-
-@library
-def to_utc(t: Time) -> Time:
-    return Time(t.nanoseconds, UTC)
-
-
-@library
-def to_local(t: Time) -> Time:
-    return Time(t.nanoseconds, LOCAL)
 
 
 @library
@@ -98,20 +84,19 @@ def in_location(t: Time, zone: bytes) -> Time:
     return Time(t.nanoseconds, _zone(zone))
 
 
+library.adopt(Time, to_utc=partial(in_location, zone=b"UTC"), to_local=partial(in_location, zone=b"Local"))
+library.adopt(Time, int, add=BINARY["+"])
+
 # Reading times
 
-library.adopt(Time, time_string=display)
+
+def _part(name: str, t: Time) -> int:
+    return wrapped(getattr(t.wall_clock(), name))
 
 
-def _add_part(name: str) -> None:
-    def part(t: Time) -> int:
-        return wrapped(getattr(t.wall_clock(), name))
-
-    library(part, f"time_{name}")
-
-
-for _name in ("year", "month", "day", "hour", "minute", "second", "nanosecond", "weekday"):
-    _add_part(_name)
+_PARTS = ("year", "month", "day", "hour", "minute", "second", "nanosecond", "weekday")
+library.adopt(Time, time_string=display, **{f"time_{name}": partial(_part, name) for name in _PARTS})
+library.adopt(Time, Time, before=BINARY["<"], after=BINARY[">"])
 
 
 @library
@@ -137,16 +122,6 @@ def time_location(t: Time) -> bytes:
 @library
 def is_zero(t: Time) -> bool:
     return t.nanoseconds == ZERO_TIME
-
-
-@library
-def before(t: Time, u: Time) -> bool:
-    return t.nanoseconds < u.nanoseconds
-
-
-@library
-def after(t: Time, u: Time) -> bool:
-    return t.nanoseconds > u.nanoseconds
 
 
 @library
@@ -205,19 +180,10 @@ def _decimal(size: int, unit: int) -> str:
     return f"{size // unit}.{str(unit + size % unit)[1:]}".rstrip("0").rstrip(".")
 
 
-def _add_measure(name: str, unit: int) -> None:
-    def measure(duration: int) -> float:
-        whole, rest = divmod(abs(duration), unit)
-        return (whole + rest / unit) * (-1 if duration < 0 else 1)
-
-    library(measure, f"duration_{name}")
+def _measured(unit: int, duration: int) -> float:
+    whole, rest = divmod(abs(duration), unit)
+    return (whole + rest / unit) * (-1 if duration < 0 else 1)
 
 
-_add_measure("hours", _HOUR)
-_add_measure("minutes", _MINUTE)
-_add_measure("seconds", SECOND)
-
-
-@library
-def duration_nanoseconds(duration: int) -> int:
-    return duration
+library.adopt(int, duration_hours=partial(_measured, _HOUR), duration_minutes=partial(_measured, _MINUTE))
+library.adopt(int, duration_seconds=partial(_measured, SECOND), duration_nanoseconds=int)
