@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from meteor_tasks import __version__
-from meteor_tasks.cli.common import Command, Group, format_option, print_json, table
+from meteor_tasks.cli.common import format_option, meteor, print_json, table
+from meteor_tasks.cli.running import dispatch
 
 type_option = click.option(
     "-t",
@@ -22,7 +23,7 @@ def _plugin_names(ctx: click.Context, param: click.Parameter, start: str) -> lis
     return sorted({name for kind in registry.KINDS for name in registry.names(kind) if name.startswith(start)})
 
 
-@click.group(cls=Group)
+@meteor.group()
 def plugins() -> None:
     """List and describe the installed plugins."""
 
@@ -66,10 +67,7 @@ def info(name: str, type: str | None, full: bool, format: str) -> None:
     from meteor_tasks.recipe.manual import describe, page
 
     kinds = [type] if type else [kind for kind in registry.KINDS if name in registry.names(kind)]
-    try:
-        found = [describe(kind, name, registry.find(kind, name)) for kind in kinds or [registry.nearest_kind(name)]]
-    except registry.PluginNotFound as error:
-        raise click.UsageError(str(error)) from None
+    found = [describe(kind, name, registry.find(kind, name)) for kind in kinds or [registry.nearest_kind(name)]]
     text = "\n".join(page(plugin, full) for plugin in found)
     if format == "json":
         print_json(found)
@@ -82,21 +80,21 @@ def info(name: str, type: str | None, full: bool, format: str) -> None:
         click.echo(text, nl=False)
 
 
-@click.command(cls=Command)
+@meteor.command()
 @format_option()
 def entities(format: str) -> None:
     """List the types of entity, and the extractors that emit each."""
     _list_types("entities", "urn", format)
 
 
-@click.command(cls=Command)
+@meteor.command()
 @format_option()
 def edges(format: str) -> None:
     """List the types of edge, and the extractors that emit each."""
     _list_types("edges", "joins", format)
 
 
-@click.group(cls=Group)
+@meteor.group()
 def record() -> None:
     """Describe the records that sinks receive."""
 
@@ -109,7 +107,7 @@ def schema() -> None:
     print_json(record_schema())
 
 
-@click.command()
+@meteor.command()
 @format_option("text", "json")
 def version(format: str) -> None:
     """Print the version."""
@@ -119,13 +117,11 @@ def version(format: str) -> None:
         click.echo(f"meteor-tasks {__version__}")
 
 
-@click.command()
+@meteor.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print the script for shell completion. In ~/.bashrc: eval "$(meteor completion bash)" """
     from click.shell_completion import get_completion_class
-
-    from meteor_tasks.cli import dispatch, meteor
 
     kind: Any = get_completion_class(shell)
     for command, name in ((meteor, "meteor"), (dispatch, "meteor-dispatch")):

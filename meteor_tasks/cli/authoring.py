@@ -5,10 +5,19 @@ from pathlib import Path
 
 import click
 
-from meteor_tasks.cli.common import FAILED, FILE, INVALID, Command, Group, print_json, recipes_argument, say, var_option
+from meteor_tasks.cli.common import (
+    FAILED,
+    FILE,
+    INVALID,
+    meteor,
+    print_json,
+    recipes_argument,
+    say,
+    var_option,
+)
 
 
-@click.command(cls=Command)
+@meteor.command()
 @recipes_argument
 @var_option
 @click.option("--connect", is_flag=True, help="Also connect to the source and the sinks. Writes nothing.")
@@ -38,7 +47,7 @@ def lint(path: Path, var: Path | None, connect: bool) -> None:
     sys.exit(INVALID if loaded.invalid else FAILED if unreachable else 0)
 
 
-@click.group(cls=Group)
+@meteor.group()
 def recipe() -> None:
     """Write recipes."""
 

@@ -1,4 +1,4 @@
-"""The options, exit codes and error handling that commands share."""
+"""The group `meteor`, and the options, exit codes and error handling that its commands share."""
 
 import errno
 import os
@@ -81,6 +81,11 @@ class Command(_Program):
 class Group(_Program, click.Group):
     command_class = Command
     group_class = type
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+def meteor() -> None:
+    """Collect metadata with Meteor's recipes. To run them on workers, use meteor-dispatch."""
 
 
 def say(text: object, *, is_styled: bool = False) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from meteor_tasks.cli.common import FAILED, Command, Group, broker_option, format_option, print_json, table
+from meteor_tasks.cli.common import FAILED, broker_option, format_option, meteor, print_json, table
 from meteor_tasks.text.printing import counted, printable
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 id_argument = click.argument("run")
 
 
-@click.group(cls=Group)
+@meteor.group()
 def runs() -> None:
     """See and stop the runs on the workers. History is kept for 7 days."""
 
@@ -89,7 +89,7 @@ def cancel(run: str, broker: str | None, format: str) -> None:
     _print(fleet.cancel(result.id) if result.status == "running" else result, format)
 
 
-@click.command(cls=Command)
+@meteor.command()
 @broker_option
 @format_option()
 def status(broker: str | None, format: str) -> None:
@@ -123,7 +123,7 @@ def status(broker: str | None, format: str) -> None:
     sys.exit(FAILED if any(it.failing or it.overdue for it in found) else 0)
 
 
-@click.command(cls=Command)
+@meteor.command()
 @click.argument("recipe")
 @click.option("--scope", help="Only under this scope.")
 @broker_option
@@ -136,7 +136,7 @@ def forget(recipe: str, scope: str | None, broker: str | None) -> None:
     click.echo(f"{recipe} is forgotten.")
 
 
-@click.command(cls=Command)
+@meteor.command()
 @broker_option
 @format_option()
 def workers(broker: str | None, format: str) -> None:
@@ -162,7 +162,7 @@ def workers(broker: str | None, format: str) -> None:
     click.echo(table(["WORKER", "QUEUES", "SLOTS", "VERSION", "KEY", "DRIVERS"], rows))
 
 
-@click.command(cls=Command)
+@meteor.command()
 def key() -> None:
     """Print this host's encryption key, to be set as METEOR_TASKS_KEY on the other hosts."""
     from meteor_tasks.fleet.key import load_key

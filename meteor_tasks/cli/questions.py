@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from meteor_tasks.catalog.heap import collect_rarely
-from meteor_tasks.cli.common import FAILED, INVALID, Command, format_option, print_json, say, table
+from meteor_tasks.cli.common import FAILED, FILE, INVALID, Command, format_option, meteor, print_json, say, table
 from meteor_tasks.text.printing import printable
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def catalog_of(paths: Iterable[Path]) -> "Catalog":
     return Catalog(*paths, warn=lambda message: say(f"warning: {printable(message)}"))
 
 
-@click.command(cls=Question)
+@meteor.command(cls=Question)
 @paths_argument
 @urn_option
 @at_option
@@ -68,7 +68,7 @@ def show(paths: Paths, urn: str, at: str | None, format: str) -> None:
     _print(format, shown, show_lines(shown))
 
 
-@click.command(cls=Question)
+@meteor.command(cls=Question)
 @click.argument("text")
 @paths_argument
 @click.option("--type", "types", multiple=True, help="Such as table, view, model, dashboard or chart.")
@@ -88,7 +88,7 @@ def search(text: str, paths: Paths, limit: int | None, format: str, **options: A
     _print(format, found, search_lines(found))
 
 
-@click.command(cls=Question)
+@meteor.command(cls=Question)
 @paths_argument
 @click.option("--urn", help=f"Show what is upstream and downstream of one asset. {_URN_HELP}")
 @click.option("--column", help="Trace this column, or this chart of a dashboard, upstream to where it starts.")
@@ -120,7 +120,7 @@ def graph(paths: Paths, urn: str | None, column: str | None, strict: bool, at: s
         sys.exit(FAILED)
 
 
-@click.command(cls=Question)
+@meteor.command(cls=Question)
 @paths_argument
 @urn_option
 @click.option("--column", help="Ask about this column, not the whole asset.")
@@ -137,7 +137,7 @@ def impact(paths: Paths, urn: str, column: str | None, fail_on: tuple[str, ...],
     _gate(fail_on, breaks, bool(found.unknown) or not all(it.certain for it in found.affected), bool(found.affected))
 
 
-@click.command(cls=Question)
+@meteor.command(cls=Question)
 @click.argument("old", type=RECORDS)
 @click.argument("new", type=RECORDS, required=False)
 @click.option("--since", metavar="TIME", help=f"With one catalog in place of OLD and NEW: {_TIME_HELP}")
@@ -158,14 +158,11 @@ def diff(
     found = catalog_of([new or old]).diff(
         since or catalog_of([old]), others=catalog_of(others) if others else None, at=at
     )
-    if format == "markdown":
-        click.echo("\n".join(diff_markdown(found)))
-    else:
-        _print(format, found, diff_lines(found))
+    _print(format, found, (diff_markdown if format == "markdown" else diff_lines)(found))
     _gate(fail_on, any(it.breaking for it in found.changes), bool(found.unknown), bool(found.changes))
 
 
-@click.command(cls=Question)
+@meteor.command(cls=Question)
 @paths_argument
 @urn_option
 @at_option
@@ -178,7 +175,7 @@ def history(paths: Paths, urn: str, at: str | None, format: str) -> None:
     _print(format, found, history_lines(found))
 
 
-@click.command(cls=Question)
+@meteor.command(cls=Question)
 @paths_argument
 @click.argument("query")
 @click.option("--timeout", type=click.FloatRange(0, min_open=True), default=20, show_default=True, metavar="SECONDS")
@@ -196,11 +193,27 @@ def sql(paths: Paths, query: str, timeout: float, at: str | None, format: str) -
         click.echo(table(list(map(printable, result.columns)), rows))
 
 
+@meteor.command(cls=Question)
+@paths_argument
+@click.option("--rules", type=FILE, required=True, help="A YAML file of rules.")
+@click.option("--allow-unknown", is_flag=True, help="Exit 0 even if some checks could not be made.")
+@at_option
+@format_option("text", "json", "markdown")
+def check(paths: Paths, rules: Path, allow_unknown: bool, at: str | None, format: str) -> None:
+    """Check rules on owners, tests, freshness, row counts and readers. Exits 1 unless all are known to hold."""
+    from meteor_tasks.catalog.rules.reports import check_lines, check_markdown
+
+    verdict = catalog_of(paths).check(rules, at=at)
+    _print(format, verdict, (check_markdown if format == "markdown" else check_lines)(verdict))
+    if verdict.violations or (verdict.unknown and not allow_unknown):
+        sys.exit(FAILED)
+
+
 def _print(format: str, answer: object, lines: Iterable[str]) -> None:
     if format == "json":
         print_json(answer)
     else:
-        click.echo("\n".join(map(printable, lines)))
+        click.echo("\n".join(lines if format == "markdown" else map(printable, lines)))
 
 
 def _gate(fail_on: tuple[str, ...], breaks: bool, is_unknown: bool, has_any: bool) -> None:

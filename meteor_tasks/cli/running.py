@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from meteor_tasks.cli.common import FILE, Command, F, broker_option, recipes_argument, var_option
+from meteor_tasks.cli.common import FILE, Command, F, broker_option, meteor, recipes_argument, var_option
 
 if TYPE_CHECKING:
     from meteor_tasks.pipeline.request import Request
@@ -32,7 +32,7 @@ def run_options(command: F) -> F:
     return command
 
 
-@click.command(cls=Command)
+@meteor.command()
 @run_options
 def run(**options: Any) -> None:
     """Run a recipe, or a folder of recipes, on this host."""

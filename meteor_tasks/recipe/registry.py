@@ -6,13 +6,14 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 
 from meteor_tasks.plugin import Extractor, Plugin, Processor, Sink
-from meteor_tasks.recipe.problems import did_you_mean
+from meteor_tasks.recipe.problems import Invalid, Problem, did_you_mean
 
 KINDS: dict[str, type[Plugin]] = {"extractor": Extractor, "processor": Processor, "sink": Sink}
 
 
-class PluginNotFound(Exception):
-    pass
+class PluginNotFound(Invalid):
+    def __init__(self, message: str) -> None:
+        super().__init__(Problem("", 0, message))
 
 
 def names(kind: str) -> list[str]:

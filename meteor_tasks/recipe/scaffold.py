@@ -13,10 +13,7 @@ from meteor_tasks.text.yaml import Map, Seq
 
 def new_recipe(name: str, extractor: str, scope: str, sinks: Sequence[str], processors: Sequence[str]) -> str:
     def entry(kind: str, plugin: str) -> object:
-        try:
-            return recipe_entry(describe(kind, plugin, registry.find(kind, plugin)), scope)
-        except registry.PluginNotFound as error:
-            raise Invalid(Problem("", 0, str(error))) from None
+        return recipe_entry(describe(kind, plugin, registry.find(kind, plugin)), scope)
 
     recipe = {"name": name, "version": "v1beta1", "source": entry("extractor", extractor)}
     if processors:
