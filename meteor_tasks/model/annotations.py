@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from meteor_tasks.model.columns import flat_columns
+from meteor_tasks.model.columns import flat_columns, terms_in
 from meteor_tasks.model.record import Entity
-from meteor_tasks.model.values import map_in, text_in, texts_in
+from meteor_tasks.model.values import map_in, text_in
 
 #: The `source` of an edge that people stated, and that no extractor saw.
 STATED = "annotate"
@@ -22,7 +22,7 @@ def terms_of(entity: Entity) -> dict[str | None, list[str]]:
     return {
         path: terms
         for path, described in [(None, entity.properties), *flat_columns(entity.properties)]
-        if (terms := [term for term in texts_in(described.get("terms")) if term in glossary])
+        if (terms := [term for term in terms_in(described) if term in glossary])
     }
 
 

@@ -56,11 +56,6 @@ def uses_on(properties: JsonObject) -> list[str] | None:
     return texts_in(uses) if isinstance(uses := properties.get("uses"), list) else None
 
 
-def filters_on(properties: JsonObject) -> list[str]:
-    """The columns that a `derived_from` edge passes on, and that also decide which rows there are."""
-    return texts_in(properties.get("filters"))
-
-
 def flow_of(record: Record) -> Flow:
     """A model that is read stands for its table, which the edge to it names."""
     flow, own = Flow(is_whole="lineage" not in record.unknown), record.entity.urn

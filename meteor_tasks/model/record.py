@@ -16,6 +16,7 @@ Unknown = Literal[
 #: The types of the edges that say where data flows, each with whether it flows from the target to the source.
 FLOWS_BACK = {"derived_from": True, "generates": False, "consumed_by": False}
 LINEAGE_EDGES = frozenset(FLOWS_BACK)
+_ENTITY_KEYS = ("urn", "type", "name", "description", "source", "properties", "create_time", "update_time")
 
 
 @dataclass(slots=True)
@@ -31,17 +32,7 @@ class Entity:
 
     def to_dict(self) -> dict[str, Any]:
         """Meteor's keys in Meteor's order, without the empty ones."""
-        pairs = (
-            ("urn", self.urn),
-            ("type", self.type),
-            ("name", self.name),
-            ("description", self.description),
-            ("source", self.source),
-            ("properties", self.properties),
-            ("create_time", self.create_time),
-            ("update_time", self.update_time),
-        )
-        return {key: value for key, value in pairs if value}
+        return {key: value for key in _ENTITY_KEYS if (value := getattr(self, key))}
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:

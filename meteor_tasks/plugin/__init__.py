@@ -55,7 +55,6 @@ from meteor_tasks.plugin.selection import Selection, selection_field
 from meteor_tasks.plugin.storage import read_text
 from meteor_tasks.plugin.storage.yaml_file import LoadedFile, YamlFile
 from meteor_tasks.text import markdown
-from meteor_tasks.text.masking import Masker
 
 if TYPE_CHECKING:
     from meteor_tasks.plugin.http import Cursor, HttpConfig, LinkHeader, Offset, PageNumber
@@ -92,7 +91,6 @@ __all__ = [
     "LinkHeader",
     "LoadedFile",
     "LocalPath",
-    "Masker",
     "Missing",
     "Offset",
     "Output",

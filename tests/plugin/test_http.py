@@ -22,6 +22,7 @@ from meteor_tasks.plugin import (
     parallel_map,
 )
 from meteor_tasks.plugin.errors import Stopped
+from meteor_tasks.plugin.http import Login
 from meteor_tasks.testing import make_context, work_of
 from tests.support.servers import free_port
 
@@ -130,7 +131,7 @@ def test_threads_share_one_login_and_one_renewal(serve):
         return {} if request.headers["Authorization"].split()[1] in valid else 401
 
     server, ctx = serve(answer), make_context("test")
-    api = client(server.url, ctx=ctx, login=log_in)
+    api = client(server.url, ctx=ctx, auth=Login(log_in))
     for logins in (1, 2):
         assert list(parallel_map(api.get, ["/"] * 16, 8)) == [{}] * 16
         assert sum(request.path == "/login" for request in server.requests) == logins
@@ -141,7 +142,7 @@ def test_threads_share_one_login_and_one_renewal(serve):
 @pytest.mark.parametrize("status", [400, 401])
 def test_a_refused_login_is_not_tried_again(serve, status):
     server = serve(lambda request: status)
-    api = client(server.url, ctx=make_context("test", backoff=lambda *_: 0), login=log_in)
+    api = client(server.url, ctx=make_context("test", backoff=lambda *_: 0), auth=Login(log_in))
     for _ in range(2):
         with pytest.raises(Permanent, match="login failed"):
             api.get("/")
@@ -184,7 +185,7 @@ def test_no_credential_goes_to_another_host(serve, how):
         return 302, b"", {"Location": other.url + "/there"}
 
     url = serve(answer).url.replace("//", "//me:s3cret-pw@")
-    api = client(url, {"headers": {"X-A": "s3cret-a"}}, headers={"X-B": "s3cret-b"}, auth=("me", "pw"), login=log_in)
+    api = client(url, {"headers": {"X-A": "s3cret-a"}}, headers={"X-B": "s3cret-b"}, auth=Login(log_in))
     assert api.get("/here" if how == "redirect" else other.url) == {"ok": True}
     assert set(other.requests[0].headers) == {"Host", "User-Agent", "Accept", "Accept-Encoding", "Connection"}
 

@@ -1,7 +1,7 @@
 import pytest
 
 from meteor_tasks.plugin import Permanent
-from meteor_tasks.plugin.http import HttpClient
+from meteor_tasks.plugin.http import HttpClient, Login
 from meteor_tasks.testing import make_context, work_of
 
 
@@ -30,4 +30,4 @@ def test_only_failures_in_a_row_end_the_reading(serve):
 
 def test_a_refused_login_ends_the_reading_at_once(serve):
     with pytest.raises(Permanent, match=r"^the login failed"):
-        read_each(serve(), [200, 200], login=lambda api: api.get("/401"))
+        read_each(serve(), [200, 200], auth=Login(lambda api: api.get("/401")))

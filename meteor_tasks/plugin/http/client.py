@@ -12,7 +12,7 @@ import orjson
 
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.errors import GaveUp, HttpError, Permanent, PluginError, Rejected, Transient
-from meteor_tasks.plugin.http.auth import Auth, Basic, Login
+from meteor_tasks.plugin.http.auth import Auth, Basic
 from meteor_tasks.plugin.http.paging import PageRequest, Paging, read_pages
 from meteor_tasks.plugin.http.rate_limits import RateLimited, RateLimitWaits
 from meteor_tasks.plugin.http.reply import Forbidden, Reply, error_for_status
@@ -38,11 +38,11 @@ class HttpClient:
     """Keeps connections alive, and may be shared between threads. `ctx.http(config, ...)` makes one too.
 
     `base_url` is the base of relative paths. If it is set, the client sends its headers and credentials to no other
-    host. `headers` add to those of the config. `auth` may also be a user and a password, and `login` is short for
-    `auth=Login(...)`. A login that was refused is not tried again, since repeated attempts lock accounts. `classify`
-    sees every reply first, and may return an error for a reply whose status alone is misleading. With
-    `wait_on_rate_limit`, the client waits out a rate limit for up to an hour without spending the run's retries. A rate
-    limit is a 429, a 403 that `classify` calls `Transient`, or any reply that it calls `RateLimited`.
+    host. `headers` add to those of the config. `auth` may also be a user and a password. A login that was refused is
+    not tried again, since repeated attempts lock accounts. `classify` sees every reply first, and may return an error
+    for a reply whose status alone is misleading. With `wait_on_rate_limit`, the client waits out a rate limit for up to
+    an hour without spending the run's retries. A rate limit is a 429, a 403 that `classify` calls `Transient`, or any
+    reply that it calls `RateLimited`.
 
     Three options are for services whose own config files, such as a kubeconfig, say how to connect. `tls` replaces the
     config's `ca_file`, and may hold a client certificate. `tls_name` is the name to expect in the server's certificate,
@@ -57,7 +57,6 @@ class HttpClient:
         base_url: SecretText | str = "",
         headers: Mapping[str, SecretText | str] | None = None,
         auth: Auth | tuple[str, str] | None = None,
-        login: Callable[["HttpClient"], Mapping[str, str]] | None = None,
         classify: Callable[[Reply], PluginError | None] = lambda reply: None,
         wait_on_rate_limit: bool = False,
         tls: "SSLContext | None" = None,
@@ -70,7 +69,7 @@ class HttpClient:
         self._base_url = revealed(base_url).rstrip("/")
         self._headers = {**(headers or {}), **config.get("headers", {})}
         self._timeout: float = config.get("timeout", 30.0)
-        self._auth = Login(login) if login else Basic(*auth) if isinstance(auth, tuple) else auth
+        self._auth = Basic(*auth) if isinstance(auth, tuple) else auth
         self._classify = classify
         self._wait_on_rate_limit = wait_on_rate_limit
         self._auth_headers: Mapping[str, str] | None = None
