@@ -3,47 +3,50 @@
 from collections.abc import Callable, Container
 from typing import Any
 
-import requests
 from requests import PreparedRequest, Response
-from requests.adapters import BaseAdapter
 from requests.cookies import RequestsCookieJar, extract_cookies_to_jar, get_cookie_header
+from requests.sessions import SessionRedirectMixin
+from requests.utils import default_headers
 
 from meteor_tasks import __version__
 from meteor_tasks.plugin.errors import Permanent
 from meteor_tasks.plugin.secrets import SecretUrl
 
 MAX_REDIRECTS = 10
+#: These go to any server.
+USUAL_HEADERS = {**default_headers(), "User-Agent": f"meteor-tasks/{__version__}"}
 
 
-class Exchange(requests.Session):
+class Exchange(SessionRedirectMixin):
     """One request and its redirects. `send` makes each of them, and reads the body of its reply.
 
     `cookies` are those of the server that is asked. A redirect whose status is in `ok` is not followed.
     """
 
+    max_redirects = MAX_REDIRECTS
+    trust_env = False  # `send` chooses the proxies.
+
     def __init__(
         self,
-        request: requests.Request,
+        request: PreparedRequest,
         send: Callable[[PreparedRequest], Response],
         cookies: RequestsCookieJar,
         asked: str,
         ok: Container[int],
     ) -> None:
-        super().__init__()
-        self.trust_env = False  # `send` chooses the proxies, and `.netrc` is never read.
-        self.max_redirects = MAX_REDIRECTS
-        self.headers["User-Agent"] = f"meteor-tasks/{__version__}"
-        for scheme in ("http://", "https://"):
-            self.mount(scheme, _Hop(self._send_hop))
-        request.auth = lambda prepared: prepared  # Otherwise a login in the URL would replace the header.
-        self._first = self.prepare_request(request)
-        self._send, self._asked, self._ok = send, asked, ok
+        self._first, self._send, self._asked, self._ok = request, send, asked, ok
         # One jar would give a cookie to every port and subdomain of the host that set it.
         self._own_cookies, self._other_cookies = cookies, RequestsCookieJar()
         self._has_left = False
 
     def run(self) -> Response:
-        return self.send(self._first, stream=True, proxies={})
+        response = self.send(self._first)
+        if self.get_redirect_target(response):
+            # requests needs a jar of its own, though `rebuild_auth` drops the header that it makes from it.
+            self.cookies = RequestsCookieJar()
+            self._first.prepare_cookies(self.cookies)
+            *_, response = self.resolve_redirects(response, self._first, proxies={})
+        return response
 
     def get_redirect_target(self, resp: Response) -> str | None:
         return None if resp.status_code in self._ok else super().get_redirect_target(resp)
@@ -60,29 +63,23 @@ class Exchange(requests.Session):
         credential.
         """
         self._has_left |= self._is_move(response.request, prepared_request)
-        prepared_request.prepare_headers(self.headers if self._has_left else self._first.headers)
+        prepared_request.prepare_headers(USUAL_HEADERS if self._has_left else self._first.headers)
         prepared_request.body = None if self._has_left else self._first.body
 
-    def _send_hop(self, request: PreparedRequest) -> Response:
+    def send(self, request: PreparedRequest, **_: Any) -> Response:
         jar = self._other_cookies if self._is_move(self._first, request) else self._own_cookies
-        request = request.copy()
-        given = request.headers.pop("Cookie", "")
-        stored = get_cookie_header(jar, request)  # type: ignore[no-untyped-call]
-        cookies = [given.decode("latin-1") if isinstance(given, bytes) else given, stored]
-        if any(cookies):
-            request.headers["Cookie"] = "; ".join(filter(None, cookies))
+        if jar:
+            request = request.copy()
+            given = request.headers.pop("Cookie", "")
+            stored = get_cookie_header(jar, request)  # type: ignore[no-untyped-call]
+            cookies = [given.decode("latin-1") if isinstance(given, bytes) else given, stored]
+            if any(cookies):
+                request.headers["Cookie"] = "; ".join(filter(None, cookies))
         response = self._send(request)
-        extract_cookies_to_jar(jar, request, response.raw)  # type: ignore[no-untyped-call]
+        if "Set-Cookie" in response.headers:
+            extract_cookies_to_jar(jar, request, response.raw)  # type: ignore[no-untyped-call]
         return response
 
     def _is_move(self, old: PreparedRequest, new: PreparedRequest) -> bool:
         """Whether the URLs are on different servers. Going from HTTP to HTTPS on the default ports does not count."""
-        return bool(self.should_strip_auth(old.url, new.url))  # type: ignore[no-untyped-call]
-
-
-class _Hop(BaseAdapter):
-    def __init__(self, send: Callable[[PreparedRequest], Response]) -> None:
-        self._send = send
-
-    def send(self, request: PreparedRequest, *_: Any, **__: Any) -> Response:
-        return self._send(request)
+        return old is not new and bool(self.should_strip_auth(old.url, new.url))  # type: ignore[no-untyped-call]

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from requests.adapters import HTTPAdapter
 from requests.cookies import RequestsCookieJar
 
 from meteor_tasks.plugin.errors import Permanent, Transient
-from meteor_tasks.plugin.http.redirects import MAX_REDIRECTS, Exchange
+from meteor_tasks.plugin.http.redirects import MAX_REDIRECTS, USUAL_HEADERS, Exchange
 from meteor_tasks.plugin.http.reply import Reply
 from meteor_tasks.plugin.http.urls import origin_of
 from meteor_tasks.plugin.secrets import SecretUrl
@@ -45,19 +45,11 @@ class _Adapter(HTTPAdapter):
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
-        if self._bundle:
-            is_folder = Path(self._bundle).is_dir()
-            try:
-                return ssl.create_default_context(
-                    cafile=None if is_folder else self._bundle, capath=self._bundle if is_folder else None
-                )
-            except OSError as error:
-                raise Permanent(
-                    f"the certificates in {self._bundle} cannot be used: {error.strerror or error}"
-                ) from None
-        context = ssl.create_default_context()
-        context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
-        return context
+        try:
+            version = Path(self._bundle).stat().st_mtime_ns if self._bundle else ssl.get_default_verify_paths()
+            return _trusting(self._bundle, version)
+        except OSError as error:
+            raise Permanent(f"the certificates in {self._bundle} cannot be used: {error.strerror or error}") from None
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         host, options = super().build_connection_pool_key_attributes(request, verify, cert)
@@ -136,7 +128,12 @@ class Transport:
 
         unrelated = sys.exception()
         try:
-            request = requests.Request(method, url, encoded, data=data, params=params)
+            # A Session would add cookies, and a login from the URL or `.netrc`. It also takes longer than sending does.
+            request = requests.PreparedRequest()
+            request.prepare_method(method)
+            request.prepare_url(url, params or "")
+            request.prepare_headers(USUAL_HEADERS | encoded)
+            request.prepare_body(data, None)
             response = Exchange(request, send, self._cookies if trusted else RequestsCookieJar(), asked, ok).run()
         except requests.TooManyRedirects:
             raise Permanent(f"{asked} was redirected more than {MAX_REDIRECTS} times") from None
@@ -183,6 +180,17 @@ class Transport:
                     raise Transient(f"{asked} took too long to answer")
             content.seek(0)
             return content.read()
+
+
+@lru_cache(8)
+def _trusting(bundle: str, version: object) -> ssl.SSLContext:
+    """Each part has its own client, and loading the usual certificates takes as long as a hundred requests."""
+    if not bundle:
+        context = ssl.create_default_context()
+        context.load_verify_locations(requests.utils.DEFAULT_CA_BUNDLE_PATH)
+        return context
+    is_folder = Path(bundle).is_dir()
+    return ssl.create_default_context(cafile=None if is_folder else bundle, capath=bundle if is_folder else None)
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,3 +1,4 @@
+from functools import lru_cache
 from urllib.parse import urljoin, urlsplit
 
 
@@ -5,6 +6,7 @@ def is_whole_url(path: str) -> bool:
     return path.lower().startswith(("http://", "https://"))
 
 
+@lru_cache(256)
 def origin_of(url: str, base: str = "") -> tuple[str, str, str]:
     """Scheme, host and port. The host is empty if the URL is malformed."""
     try:

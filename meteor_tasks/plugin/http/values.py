@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 from typing import Any
 
-from meteor_tasks.model.record import present, stamp
+from meteor_tasks.model.record import stamp
 from meteor_tasks.model.values import JsonObject
 
 #: What `find` gives where a key is not there, as opposed to null.
@@ -13,21 +13,20 @@ ABSENT = object()
 
 def dig(body: Any, path: str) -> Any:
     """The value at a path, or None."""
-    found = find(body, path)
-    return None if found is ABSENT else found
+    return find(body, path, None)
 
 
-def find(body: Any, path: str) -> Any:
-    for key in filter(None, path.split(".")):
-        if body is None:
-            return None
-        body = body.get(key, ABSENT) if isinstance(body, dict) else ABSENT
+def find(body: Any, path: str, absent: object = ABSENT) -> Any:
+    for key in path.split("."):
+        if key and body is not None:
+            body = body.get(key, absent) if isinstance(body, dict) else absent
     return body
 
 
 def pick(item: Any, /, *keys: str, **paths: str) -> JsonObject:
     """Properties from those of an item's values that are `present`: `pick(item, "status", owner="user.name")`."""
-    return present(**{name: dig(item, path) for name, path in ({key: key for key in keys} | paths).items()})
+    named = (*zip(keys, keys, strict=True), *paths.items())
+    return {name: value for name, path in named if (value := find(item, path, None))}
 
 
 def pick_times(item: Any, /, *keys: str, **paths: str) -> JsonObject:
