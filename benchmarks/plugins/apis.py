@@ -50,11 +50,11 @@ def _shared(site, more_records):
 
 def _bigtable(size):
     def answer(request):
-        *_, instance, kind, name = request.path.split("/")
+        *_, parent, name = request.path.split("/")
         if name == "instances":
             return {"instances": [{"name": f"instances/i{n}"} for n in range(10)]}
         if name == "tables":
-            return {"tables": [{"name": f"tables/{made_up.name(n)}"} for n in range(int(kind[1:]), size, 10)]}
+            return {"tables": [{"name": f"tables/{made_up.name(n)}"} for n in range(int(parent[1:]), size, 10)]}
         families = enumerate(made_up.fields(int(name.rpartition("_")[2]))[:8], 1)
         return {"columnFamilies": {family: {"gcRule": {"maxNumVersions": k}} for k, family in families}}
 
