@@ -134,7 +134,7 @@ class Project:
     def stored_columns(self, id: str) -> list[Node]:
         """All the columns of a node's table, in order, if the catalog has it."""
         columns = section(self.catalog.get(id, {}), "columns")
-        named = ({"name": name, **column} for name, column in columns.items())
+        named = [column if "name" in column else {"name": name, **column} for name, column in columns.items()]
         return sorted(named, key=lambda column: column.get("index") or 0)
 
     def column_names(self, id: str) -> list[str]:

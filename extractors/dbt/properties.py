@@ -91,8 +91,8 @@ def _time(text: str | None) -> str | None:
 
 def _tags(node: Node) -> list[Any]:
     """Tags from all places are combined. A single tag may be written without a list."""
-    places = (node, section(node, "config"))
-    return list(dict.fromkeys(tag for place in places for tag in _listed(place.get("tags") or [])))
+    own, configured = node.get("tags") or [], section(node, "config").get("tags") or []
+    return list(dict.fromkeys(_listed(own) + _listed(configured))) if own or configured else []
 
 
 def _meta(node: Node) -> Node:

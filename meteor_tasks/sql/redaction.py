@@ -68,7 +68,7 @@ def redacted(tokens: list[Token], names: Names, *, folds: bool = False) -> str:
     pairs = zip(["(", *words], words, strict=False)
     text = "".join([it if before in _CLINGS_TO_NEXT or it in _CLINGS_TO_LAST else " " + it for before, it in pairs])
     if f"({VALUE}" not in text and "), (" not in text:
-        return text
+        return text  # It has no list to shorten.
     # The values that a pivot lists are its columns, so their number matters.
     is_pivot = TokenType.PIVOT in [token.token_type for token in tokens]
     return text if is_pivot else _IN_LIST.sub(f"({VALUE})", _MORE_ROWS.sub(r"\1", text))
