@@ -29,6 +29,8 @@ def query_log(rig, sizes=(10_000, 100_000)):
             rig.expect_lines("out.ndjson", TABLES + stop)
     small, large = took
     yield ratio(f"`meteor run`, a log of {sizes[1]:,} queries against {sizes[0]:,}", large, small, sizes[1] / sizes[0])
+    each = 1000 * (large.seconds - small.seconds) / (sizes[1] - sizes[0])
+    yield Row("The same: each further statement", f"{each:.2f} ms", "at most 1.5 ms", each <= 1.5)
     peaks = f"{small.megabytes:.0f} and {large.megabytes:.0f} MB"
     yield Row("The same: peak memory", peaks, "under 150 MB", large.megabytes < 150)
 
