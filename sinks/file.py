@@ -4,18 +4,11 @@ import orjson
 import yaml
 from marshmallow import fields, validate
 
-from meteor_tasks.plugin import BaseConfig, Batch, Context, LocalPath, Output, SnapshotSink, Stored
-from meteor_tasks.plugin.storage import (
-    check_writable,
-    file_output,
-    holds_anything,
-    partial_path,
-    previous_records,
-    write_whole,
-)
+from meteor_tasks.plugin import BaseConfig, Batch, Context, LocalPath, Stored
+from meteor_tasks.plugin.storage import FileSink, previous_records
 
 
-class File(SnapshotSink):
+class File(FileSink):
     """Writes all of a run's records to one file, each exactly once and in a stable order.
 
     The file is replaced atomically, and only when extraction and processing were complete. Otherwise the previous
@@ -51,7 +44,6 @@ class File(SnapshotSink):
       and notes each run in `.NAME.appended` beside it, so that no run is appended twice.
     """
 
-    local = True
     tags = ("file",)
     tested_against = "the real file system"
 
@@ -70,27 +62,11 @@ class File(SnapshotSink):
             metadata={"doc": "How many snapshots to keep, including this run's.", "tuning": True},
         )
 
-    def check(self, ctx: Context) -> None:
-        check_writable(self.config["path"], keep=self.config.get("keep", 0))
-
-    def output(self) -> Output | None:
-        return file_output(self.config["path"], appends=not self.config["overwrite"])
-
     def encode(self, ctx: Context, batch: Batch) -> bytes:
         if self.config["format"] == "ndjson" or not batch:
             return batch.ndjson()
         records = [orjson.loads(line) for line in batch.lines]
         return yaml.dump(records, Dumper=yaml.CSafeDumper, allow_unicode=True, encoding="utf-8")
 
-    def commit(self, ctx: Context, chunks: Iterator[bytes]) -> str:
-        append, keep, suffix = not self.config["overwrite"], self.config.get("keep", 0), f".{self.config['format']}"
-        return write_whole(ctx, self.config["path"], chunks, append=append, keep=keep, suffix=suffix)
-
-    def would_erase(self, ctx: Context) -> bool:
-        return self.config["overwrite"] and holds_anything(self.config["path"])
-
     def previous(self, ctx: Context) -> Iterator[Stored] | None:
         return previous_records(self.config["path"])
-
-    def salvage(self, ctx: Context, chunks: Iterator[bytes]) -> str:
-        return write_whole(ctx, partial_path(self.config["path"]), chunks)

@@ -1,13 +1,13 @@
 """The datahub sink with a `path`."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 import orjson
 
-from meteor_tasks.plugin import Batch, Context, Output, Permanent, SnapshotSink
-from meteor_tasks.plugin.storage import check_writable, file_output, partial_path, unreadable, write_whole
+from meteor_tasks.plugin import Batch, Context, Permanent
+from meteor_tasks.plugin.storage import FileSink, unreadable
 from meteor_tasks.sinks.datahub.aspects import Translator
 from meteor_tasks.sinks.datahub.changes import ABOUT, WRITER, AspectChange
 from meteor_tasks.sinks.datahub.patches import without_reading
@@ -19,15 +19,7 @@ _REPEATED = tuple(
 )
 
 
-class DataHubFile(SnapshotSink):
-    local = True
-
-    def check(self, ctx: Context) -> None:
-        check_writable(self.config["path"])
-
-    def output(self) -> Output | None:
-        return file_output(self.config["path"])
-
+class DataHubFile(FileSink):
     def encode(self, ctx: Context, batch: Batch) -> bytes:
         """One proposal per line. Containers come just before their first dataset, however the run was cut
         into batches.
@@ -44,11 +36,14 @@ class DataHubFile(SnapshotSink):
                 given.update(translator.shared)
         return b"\n".join(each.proposal(for_file=True) for change in changes for each in without_reading(change))
 
-    def commit(self, ctx: Context, chunks: Iterator[bytes]) -> str:
-        return write_whole(ctx, self.config["path"], _array(self._without_collisions(_lines(chunks))))
+    def assemble(self, ctx: Context, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        yield b"["
+        for number, line in enumerate(_lines(chunks)):
+            yield (b",\n" if number else b"\n") + line
+        yield b"\n]\n"
 
-    def salvage(self, ctx: Context, chunks: Iterator[bytes]) -> str:
-        return write_whole(ctx, partial_path(self.config["path"]), _array(_lines(chunks)))
+    def commit(self, ctx: Context, chunks: Iterator[bytes]) -> str:
+        return super().commit(ctx, self._without_collisions(chunks))
 
     def would_erase(self, ctx: Context) -> bool:
         start = b""
@@ -60,19 +55,18 @@ class DataHubFile(SnapshotSink):
     def _claim(self, holders: dict[str, str], asset: str, writer: str) -> str | None:
         return collision(asset, holders.setdefault(asset, writer), writer, self.config.get("former_scopes", ()))
 
-    def _without_collisions(self, lines: Iterable[bytes]) -> Iterator[bytes]:
+    def _without_collisions(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Raises if two batches ask for one URN, or if another scope had that URN in the previous file."""
         earlier = dict(filter(None, map(_writer, self._last_file())))
         holders: dict[str, str] = {}
-        for line in lines:
-            if found := _writer(line):
-                asset, writer = found
+        for chunk in chunks:
+            for asset, writer in filter(None, map(_writer, chunk.splitlines())):
                 # Within one scope this run replaces the last, so only another scope's record still holds a URN.
                 if asset in earlier and service_and_scope(earlier[asset]) != service_and_scope(writer):
                     holders.setdefault(asset, earlier[asset])
                 if why := self._claim(holders, asset, writer):
                     raise Permanent(f"{writer}: {why}")
-            yield line
+            yield chunk
 
     def _last_file(self) -> Iterator[bytes]:
         path = self.config["path"]
@@ -107,10 +101,3 @@ def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
                 continue
             seen.add(line)
         yield line
-
-
-def _array(lines: Iterable[bytes]) -> Iterator[bytes]:
-    yield b"["
-    for number, line in enumerate(lines):
-        yield (b",\n" if number else b"\n") + line
-    yield b"\n]\n"

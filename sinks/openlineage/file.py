@@ -6,21 +6,13 @@ from tempfile import TemporaryFile
 
 import orjson
 
-from meteor_tasks.plugin import Batch, Context, Output, Rejected, SnapshotSink, present
-from meteor_tasks.plugin.storage import check_writable, file_output, holds_anything, partial_path, write_whole
+from meteor_tasks.plugin import Batch, Context, Rejected, present
+from meteor_tasks.plugin.storage import FileSink
 from meteor_tasks.sinks.openlineage.events import Translator, name_of, supported_urn
 from meteor_tasks.sinks.openlineage.names import Name
 
 
-class OpenLineageFile(SnapshotSink):
-    local = True
-
-    def check(self, ctx: Context) -> None:
-        check_writable(self.config["path"])
-
-    def output(self) -> Output | None:
-        return file_output(self.config["path"])
-
+class OpenLineageFile(FileSink):
     def encode(self, ctx: Context, batch: Batch) -> bytes:
         translator, events = Translator(ctx, self.config["namespaces"]), []
         for record in batch:
@@ -37,35 +29,25 @@ class OpenLineageFile(SnapshotSink):
             translator.count_unsupported(record, urn)
         return b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events)
 
-    def commit(self, ctx: Context, chunks: Iterator[bytes]) -> str:
-        return write_whole(ctx, self.config["path"], _in_order(ctx, chunks))
-
-    def salvage(self, ctx: Context, chunks: Iterator[bytes]) -> str:
-        return write_whole(ctx, partial_path(self.config["path"]), _in_order(ctx, chunks))
-
-    def would_erase(self, ctx: Context) -> bool:
-        return holds_anything(self.config["path"])
-
-
-def _in_order(ctx: Context, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Datasets first, and then the runs, in which each dataset of this file has the facets that a mention resets."""
-    offsets: dict[Name, int] = {}
-    with TemporaryFile() as datasets, TemporaryFile() as runs:
-        for line in chain.from_iterable(chunk.splitlines(keepends=True) for chunk in chunks):
-            if dataset := orjson.loads(line).get("dataset"):
-                offsets[name_of(dataset)] = datasets.tell()
-                datasets.write(line)
-                yield line
-            else:
-                runs.write(line)
-        runs.seek(0)
-        for line in runs:
-            ctx.check_cancelled()
-            event = orjson.loads(line)
-            for side in ("inputs", "outputs"):
-                for mention in (it for it in event[side] if name_of(it) in offsets):
-                    datasets.seek(offsets[name_of(mention)])
-                    facets = orjson.loads(datasets.readline())["dataset"]["facets"]
-                    repeated = facets if side == "outputs" else present(documentation=facets.get("documentation"))
-                    mention |= present(facets=repeated | mention.get("facets", {}))
-            yield orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)
+    def assemble(self, ctx: Context, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Datasets first, and then the runs, in which this file's datasets have the facets that a mention resets."""
+        offsets: dict[Name, int] = {}
+        with TemporaryFile() as datasets, TemporaryFile() as runs:
+            for line in chain.from_iterable(chunk.splitlines(keepends=True) for chunk in chunks):
+                if dataset := orjson.loads(line).get("dataset"):
+                    offsets[name_of(dataset)] = datasets.tell()
+                    datasets.write(line)
+                    yield line
+                else:
+                    runs.write(line)
+            runs.seek(0)
+            for line in runs:
+                ctx.check_cancelled()
+                event = orjson.loads(line)
+                for side in ("inputs", "outputs"):
+                    for mention in (it for it in event[side] if name_of(it) in offsets):
+                        datasets.seek(offsets[name_of(mention)])
+                        facets = orjson.loads(datasets.readline())["dataset"]["facets"]
+                        repeated = facets if side == "outputs" else present(documentation=facets.get("documentation"))
+                        mention |= present(facets=repeated | mention.get("facets", {}))
+                yield orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)

@@ -1,8 +1,9 @@
-"""The storage kit: reading the files that people save, writing one whole, and the base of object-store sinks."""
+"""The storage kit: reading the files that people save, writing one whole, and the bases of sinks that do."""
 
 from meteor_tasks.plugin.storage.csv_header import CsvConfig, csv_columns
 from meteor_tasks.plugin.storage.data_names import ANY_KEY, Held, data_keys, is_full_name, is_value
 from meteor_tasks.plugin.storage.deadline_thread import DeadlineThread
+from meteor_tasks.plugin.storage.file_sink import FileSink
 from meteor_tasks.plugin.storage.files import (
     decode,
     decode_head,
@@ -21,13 +22,7 @@ from meteor_tasks.plugin.storage.object_store import (
     ObjectStore,
     ObjectStoreConfig,
 )
-from meteor_tasks.plugin.storage.output import (
-    check_writable,
-    file_output,
-    holds_anything,
-    partial_path,
-    write_whole,
-)
+from meteor_tasks.plugin.storage.output import check_writable, write_whole
 from meteor_tasks.plugin.storage.previous import previous_records, stored_in
 from meteor_tasks.text import yaml
 from meteor_tasks.text.errors import TextError
@@ -41,6 +36,7 @@ __all__ = [
     "BucketUrl",
     "CsvConfig",
     "DeadlineThread",
+    "FileSink",
     "Held",
     "Location",
     "ObjectStore",
@@ -51,13 +47,10 @@ __all__ = [
     "data_keys",
     "decode",
     "decode_head",
-    "file_output",
     "files_edges",
-    "holds_anything",
     "is_full_name",
     "is_value",
     "open_text",
-    "partial_path",
     "previous_records",
     "read_start",
     "read_text",

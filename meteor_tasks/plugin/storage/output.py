@@ -23,10 +23,6 @@ from meteor_tasks.plugin.storage.snapshots import Snapshot, snapshots_folder
 _LOCK_SECONDS = 60
 
 
-def partial_path(path: Path) -> Path:
-    return path.with_name(path.name + ".partial")
-
-
 def file_output(path: Path, *, appends: bool = False) -> Output | None:
     """`SnapshotSink.output` for a local file. A pipe or a device has none, since no run replaces it."""
     # A path that cannot be looked at is reported when it is written.
