@@ -1,11 +1,10 @@
 from collections.abc import Iterator
 
 import orjson
-import yaml
 from marshmallow import fields, validate
 
 from meteor_tasks.plugin import BaseConfig, Batch, Context, LocalPath, Stored
-from meteor_tasks.plugin.storage import FileSink, previous_records
+from meteor_tasks.plugin.storage import FileSink, previous_records, yaml_list
 
 
 class File(FileSink):
@@ -21,6 +20,9 @@ class File(FileSink):
     The file appears where the command was typed. With `--detach`, a schedule or a dispatcher that has crashed, a worker
     writes it, and the result names that host. With [`queue`](../../deployment.md#the-host-that-has-the-disk), it is
     always a worker of that queue.
+
+    With `format: yaml`, keys are sorted and each value is on one line. Text is quoted wherever a reader of YAML 1.1 or
+    1.2 could take it for something else, as with `no` and `1e3`.
 
     ### Snapshots
 
@@ -63,10 +65,7 @@ class File(FileSink):
         )
 
     def encode(self, ctx: Context, batch: Batch) -> bytes:
-        if self.config["format"] == "ndjson" or not batch:
-            return batch.ndjson()
-        records = [orjson.loads(line) for line in batch.lines]
-        return yaml.dump(records, Dumper=yaml.CSafeDumper, allow_unicode=True, encoding="utf-8")
+        return batch.ndjson() if self.config["format"] == "ndjson" else yaml_list(map(orjson.loads, batch.lines))
 
     def previous(self, ctx: Context) -> Iterator[Stored] | None:
         return previous_records(self.config["path"])

@@ -1,6 +1,7 @@
 """Reading a snapshot's output back."""
 
 import pytest
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -30,6 +31,13 @@ def read(path):
 @given(records=st.lists(RECORDS, max_size=3))
 def test_what_was_written_is_read_back(tmp_path_factory, format, records):
     path = written(tmp_path_factory.getbasetemp() / "previous", records, format)
+    assert read(path) == [(record.entity.urn, record) for record in records]
+
+
+@given(records=st.lists(RECORDS, min_size=1, max_size=3))
+def test_yaml_with_folded_lines_as_earlier_releases_wrote_it_is_read_back(tmp_path_factory, records):
+    path, data = tmp_path_factory.getbasetemp() / "folded", [record.to_dict() for record in records]
+    path.write_bytes(yaml.dump(data, Dumper=yaml.CSafeDumper, allow_unicode=True, encoding="utf-8"))
     assert read(path) == [(record.entity.urn, record) for record in records]
 
 

@@ -24,6 +24,7 @@ from meteor_tasks.plugin.storage.object_store import (
 )
 from meteor_tasks.plugin.storage.output import check_writable, write_whole
 from meteor_tasks.plugin.storage.previous import previous_records, stored_in
+from meteor_tasks.plugin.storage.yaml_writer import yaml_list
 from meteor_tasks.text import yaml
 from meteor_tasks.text.errors import TextError
 from meteor_tasks.text.template import render
@@ -61,4 +62,5 @@ __all__ = [
     "without_login",
     "write_whole",
     "yaml",
+    "yaml_list",
 ]
