@@ -40,7 +40,8 @@ class OpenLineage(Sink):
     writes. It needs Marquez 0.43 or later, and a `token` that may read. In Marquez:
 
     - A description that a person or another tool wrote stays, and a run that names a dataset does not blank it.
-    - Nothing is sent for a table or view that has not changed.
+    - Nothing is sent for a table or view that has not changed. The sink sees that in the namespace's list, which gives
+      ten datasets with each request.
     - Other tools' facets and dbt's assertions are repeated in each new version of a dataset. Other tools' owners and
       tags stay beside ours.
     - A description, owner or tag that was removed from the source is removed.

@@ -37,20 +37,28 @@ class OpenLineageEndpoint(ApiSink):
         self.api.probe()
 
     def write(self, ctx: Context, batch: Batch) -> None:
-        def send(translator: Translator, record: Record, urn: Urn) -> None:
+        translator = Translator(ctx, self.config["namespaces"])
+        listed: dict[Name, JsonObject] = {}
+        if self._marquez and self.config["dataset_events"]:
+            names = [translator.namer.dataset(urn) for urn in map(supported_urn, batch) if urn and urn.is_dataset]
+            listed = self._marquez.listed(names, self.config["concurrency"])
+
+        def send(record: Record, urn: Urn) -> None:
             if urn.is_dataset and self.config["dataset_events"]:
-                self._send_dataset(record, translator.dataset_event(record, urn))
+                event = translator.dataset_event(record, urn)
+                self._send_dataset(record, event, listed.pop(name_of(event["dataset"]), {}))
             translator.count_unsupported(record, urn)
             if has_runs(record, urn):
                 batch.defer(record)
 
-        self._each(ctx, batch, send)
+        self._each(batch, send)
 
     def link(self, ctx: Context, batch: Batch) -> None:
         """Runs go after all datasets, since Marquez builds column lineage only from columns that it has."""
         held: dict[Name, JsonObject] = {}
+        translator = Translator(ctx, self.config["namespaces"])
 
-        def send(translator: Translator, record: Record, urn: Urn) -> None:
+        def send(record: Record, urn: Urn) -> None:
             is_done = True
             for event in translator.run_events(record, urn):
                 if not self._marquez:
@@ -70,10 +78,12 @@ class OpenLineageEndpoint(ApiSink):
             if not is_done:
                 batch.defer(record)
 
-        self._each(ctx, batch, send)
+        self._each(batch, send)
 
     def remove(self, ctx: Context, batch: Batch) -> None:
-        def send(translator: Translator, record: Record, urn: Urn) -> None:
+        translator = Translator(ctx, self.config["namespaces"])
+
+        def send(record: Record, urn: Urn) -> None:
             if urn.is_dataset and self.config["dataset_events"]:
                 event = translator.drop_event(urn)
                 if self._marquez:
@@ -85,12 +95,13 @@ class OpenLineageEndpoint(ApiSink):
                 tests = [translator.namer.tests(urn)] if urn.describes_table else []
                 self._remove_jobs(ctx, [translator.namer.job(urn), *tests])
 
-        self._each(ctx, batch, send)
+        self._each(batch, send)
 
     def remove_edges(self, ctx: Context, batch: Batch) -> None:
         """A job's latest run replaces its edges. What is left is the job of a view that has no run any more."""
+        translator = Translator(ctx, self.config["namespaces"])
 
-        def send(translator: Translator, record: Record, urn: Urn) -> None:
+        def send(record: Record, urn: Urn) -> None:
             if self._marquez and urn.is_dataset and has_runs(record, urn):
                 flow, job = flow_of(record), translator.namer.job(urn)
                 gone = {translator.namer.dataset(end) for end in (*flow.inputs, *flow.outputs)}
@@ -99,22 +110,23 @@ class OpenLineageEndpoint(ApiSink):
                 if ends and ends <= gone:
                     self._marquez.delete_job(job)
 
-        self._each(ctx, batch, send)
+        self._each(batch, send)
 
-    def _each(self, ctx: Context, batch: Batch, send: Callable[[Translator, Record, Urn], None]) -> None:
-        translator = Translator(ctx, self.config["namespaces"])
-
+    def _each(self, batch: Batch, send: Callable[[Record, Urn], None]) -> None:
         def one(record: Record) -> None:
             if urn := supported_urn(record):
-                send(translator, record, urn)
+                send(record, urn)
             else:
                 batch.skip(record)
 
         batch.each(one, self.config["concurrency"])
 
-    def _send_dataset(self, record: Record, event: JsonObject) -> None:
+    def _send_dataset(self, record: Record, event: JsonObject, listed: JsonObject) -> None:
         if self._marquez:
             dataset = event["dataset"]
+            if listed and is_held(merged_facets(dataset["facets"], record, listed), listed):
+                return
+            # A write rests on a fresh read, since someone may have edited the dataset after it was listed.
             held = self._marquez.dataset(name_of(dataset))
             dataset["facets"] = merged_facets(dataset["facets"], record, held)
             if is_held(dataset["facets"], held):

@@ -5,15 +5,17 @@ repeats that.
 import hashlib
 import json
 import re
+from functools import partial
 from urllib.parse import quote, urlsplit
 
 import orjson
 
-from meteor_tasks.plugin import Context, Permanent, Record, Rejected, present
+from meteor_tasks.plugin import Context, Permanent, Record, Rejected, Transient, present
 from meteor_tasks.plugin.catalogs import JsonObject, map_in, maps_in, texts_in
 from meteor_tasks.plugin.http import HttpClient, pick
 from meteor_tasks.sinks.openlineage.events import name_of
 from meteor_tasks.sinks.openlineage.facets import PRODUCER, facet, fields_of
+from meteor_tasks.sinks.openlineage.listing import PAGE_SIZE, find_listed
 from meteor_tasks.sinks.openlineage.names import Name
 
 #: The producer of a description that the sink only repeats, and so must never replace.
@@ -34,6 +36,7 @@ _NUL = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 class Marquez:
     def __init__(self, api: HttpClient, base: str) -> None:
         self._api, self._base = api, base
+        self._can_list = True
 
     @classmethod
     def behind(cls, ctx: Context, api: HttpClient, url: str) -> "Marquez | None":
@@ -54,11 +57,31 @@ class Marquez:
         """Empty if it has none."""
         return self._call("GET", "datasets", name)
 
+    def listed(self, names: list[Name], concurrency: int) -> dict[Name, JsonObject]:
+        """Those of the datasets that Marquez's lists give cheaply. It may have the others too."""
+        found = {}
+        for namespace in {name.namespace for name in names}:
+            wanted = {name.name for name in names if name.namespace == namespace}
+            datasets = find_listed(partial(self._page, namespace), wanted, concurrency)
+            found |= {Name(namespace, name): dataset for name, dataset in datasets.items()}
+        return found
+
     def job(self, name: Name) -> JsonObject:
         return self._call("GET", "jobs", name)
 
     def delete_job(self, name: Name) -> None:
         self._call("DELETE", "jobs", name)
+
+    def _page(self, namespace: str, offset: int) -> JsonObject:
+        """Empty if it cannot be read. The list is a heavy query, so one failure ends its use for the run."""
+        url = f"{self._base}/{quote(namespace, safe='')}/datasets"
+        try:
+            return map_in(self._can_list and self._api.find(url, {"limit": PAGE_SIZE, "offset": offset}))
+        except (Rejected, Transient) as error:
+            if isinstance(error, Transient) and error.retry_after:
+                raise
+            self._can_list = False
+            return {}
 
     def _call(self, method: str, kind: str, name: Name) -> JsonObject:
         url = f"{self._base}/{quote(name.namespace, safe='')}/{kind}/{quote(name.name, safe='')}"

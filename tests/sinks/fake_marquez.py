@@ -1,6 +1,7 @@
 """What Marquez makes of OpenLineage's events, with the ways in which it loses what an event leaves out."""
 
 import json
+import re
 import threading
 from urllib.parse import unquote
 
@@ -32,6 +33,9 @@ class FakeMarquez:
         self.faults = {}
         #: The status of every read, which makes it a consumer that only takes events.
         self.refuses_reads = None
+        #: How the server's database sorts names. This is close to `en_US.UTF-8`.
+        self.collation = lambda name: (re.sub(r"[\W_]", "", name).lower(), name)
+        self._sorted = []
         self.lock = threading.Lock()
         if serve:
             self.server = serve(self)
@@ -64,11 +68,22 @@ class FakeMarquez:
                     return self.refuses_reads
                 case "GET", "namespaces":
                     return {"namespaces": []}
+                case "GET", "namespaces", namespace, "datasets":
+                    return self._list(namespace, int(request.query["limit"]), int(request.query["offset"]))
                 case "GET", "namespaces", namespace, "datasets" | "jobs" as kind, name:
                     return getattr(self, kind).get((namespace, name), 404)
                 case "DELETE", "namespaces", namespace, "jobs", name:
                     return self.jobs.pop((namespace, name), 404)
         return 404
+
+    def _list(self, namespace, limit, offset):
+        if len(self.datasets) != len(self._sorted):
+            self._sorted = sorted(self.datasets, key=lambda key: self.collation(key[1]))
+        if not (names := [name for space, name in self._sorted if space == namespace]):
+            return 404
+        page = [self.datasets[namespace, name] | {"name": name} for name in names[offset : offset + limit]]
+        # The query that reads their facets has a `LIMIT 10` of its own.
+        return {"datasets": page[:10] + [it | {"facets": {}} for it in page[10:]], "totalCount": len(names)}
 
     def take(self, event):
         mentions = [event["dataset"]] if "dataset" in event else [*event["inputs"], *event["outputs"]]

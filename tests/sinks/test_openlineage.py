@@ -10,6 +10,7 @@ from referencing import Registry, Resource
 
 from meteor_tasks.plugin import Batch, Edge, Entity, Permanent, Record
 from meteor_tasks.sinks.openlineage import OpenLineage
+from meteor_tasks.sinks.openlineage.listing import find_listed
 from meteor_tasks.testing import check_sink, load, run_sink
 from tests.sinks.catalog_records import (
     JUNK,
@@ -296,6 +297,52 @@ def test_dbts_results_are_assertions_about_the_table(marquez):
     assert results("raw") == [("freshness", None, True)]
     marquez.send(*map(as_remembered, records), method="remove")
     assert marquez.jobs == {}
+
+
+def requests_for(marquez, records):
+    marquez.server.requests.clear()
+    marquez.events.clear()
+    marquez.send(*records)
+    return len(marquez.server.requests)
+
+
+def test_unchanged_datasets_are_found_in_the_list_and_what_people_changed_is_still_seen(marquez):
+    records = [table(f"t{n:03}", description="Ours", tags=["gold"]) for n in range(120)]
+    marquez.send(*records)
+    assert requests_for(marquez, records[50:110]) < 15 and not marquez.events
+    del marquez.datasets[NAMESPACE, "shop.public.t060"]
+    marquez.table("t061")["deleted"] = True
+    marquez.table("t062")["fields"].pop()
+    marquez.table("t063")["description"] = None
+    marquez.table("t064")["description"] = marquez.table("t065")["description"] = "Ann's"
+    records[65].entity.properties["tags"] = ["silver"]
+    assert requests_for(marquez, records[50:110]) < 30
+    assert sorted(it["dataset"]["name"][-3:] for it in marquez.events) == ["060", "061", "062", "063", "065"]
+    assert [marquez.table(f"t06{n}")["description"] for n in range(6)] == [*["Ours"] * 4, *["Ann's"] * 2]
+    assert not marquez.table("t061")["deleted"] and len(marquez.table("t062")["fields"]) == 2
+
+
+@pytest.mark.parametrize("status", [400, 403, 500, None])
+def test_a_list_that_fails_or_is_in_another_order_only_costs_requests(marquez, status):
+    records = [table(f"t{n:03}") for n in range(30)]
+    marquez.collation = lambda name: name[::-1]
+    marquez.send(*records)
+    marquez.server.answer = lambda request: (request.path.endswith("/datasets") and status) or marquez(request)
+    assert requests_for(marquez, [*records[:-1], table("t029", description="New")]) < 36
+    assert [it["dataset"]["name"] for it in marquez.events] == ["shop.public.t029"]
+
+
+@pytest.mark.parametrize(("step", "most"), [(1, 80), (3, 260), (20, 560), (200, 560)])
+def test_searching_the_list_costs_little_however_far_apart_the_names_are(step, most):
+    names, offsets = [f"db.t_{n:06}" for n in range(100_000)], []
+
+    def read_page(offset):
+        offsets.append(offset)
+        return {"datasets": [{"name": name} for name in names[offset : offset + 10]], "totalCount": len(names)}
+
+    wanted = set(names[::-step][:500])
+    found = find_listed(read_page, wanted, 1)
+    assert found.keys() <= wanted and len(offsets) + len(wanted - found.keys()) <= most
 
 
 def test_what_is_not_supported_is_counted(marquez):
