@@ -51,8 +51,9 @@ class OpenMetadata(ApiSink):
 
     ### What stays
 
-    The sink creates an entity once, and from then on patches only what has changed in the source. OpenMetadata's
-    history of the entity says who wrote each value:
+    The sink creates an entity once, and from then on patches only what has changed in the source. It finds unchanged
+    tables in their schema's list, and reads each view's lineage with one request, so what was deleted is put back.
+    OpenMetadata's history of the entity says who wrote each value:
 
     - A description, title, owner or constraint that a person set stays. One that this sink or `ingestion-bot` set is
       replaced, so a changed comment arrives. A comment in the database takes priority over dbt's description.
@@ -135,7 +136,7 @@ class OpenMetadata(ApiSink):
             asset = assets.get(id(record))
             if asset and any(each.body["sourceHash"] not in done for each in (asset, *asset.charts)):
                 self._store.write(ctx, asset)
-            if (urn := urns.get(id(record))) and needs_linking(record, urn):
+            if (urn := urns.get(id(record))) and needs_linking(record, urn, asset):
                 batch.defer(record)
 
         list(parallel_map(build, batch, self.config["concurrency"]))

@@ -107,6 +107,8 @@ class Asset:
     marks: str = ""
     #: The URN of its record, if that names no input at all.
     without_inputs: str = ""
+    #: Whether the store found it as it is wanted, with all its foreign keys.
+    was_held: bool = False
 
     def add_digest(self) -> None:
         """Adds the digest by which a later run sees that it has nothing to write."""

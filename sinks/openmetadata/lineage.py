@@ -71,6 +71,16 @@ def column_entries(link: Link, source: JsonObject, target: JsonObject, writer: s
     return entries, is_whole
 
 
+def stated_ends(link: Link, source: Place, target: Place) -> tuple[JsonObject, JsonObject]:
+    """Its two tables as far as the link itself tells of them, in the form that `column_entries` takes."""
+
+    def table(place: Place, names: list[str]) -> JsonObject:
+        return {"fullyQualifiedName": place.fqn, "columns": [{"name": escaped(name)} for name in names]}
+
+    sources = [name for column in link.columns for name in column.sources]
+    return table(source, sources), table(target, [column.name for column in link.columns])
+
+
 @contextmanager
 def incoming(api: Api, target: Place, writer: str) -> Iterator["Incoming"]:
     """No other thread changes the target's edges during the block."""
@@ -89,11 +99,21 @@ class Incoming:
         graph = map_in(api.call("GET", path, absent=[404], upstreamDepth=1, downstreamDepth=0))
         self._id = map_in(graph.get("entity")).get("id")
         nodes = {node["id"]: node for node in maps_in(graph.get("nodes"))}
+        self._deleted = {node["fullyQualifiedName"] for node in nodes.values() if node.get("deleted")}
         for edge in maps_in(graph.get("upstreamEdges")):
             details, node = map_in(edge.get("lineageDetails")), nodes[edge["fromEntity"]]
             # For a procedure or pipeline, the server also lists the edges between the tables that it joins.
             if map_in(details.get("pipeline")).get("id") != self._id:
                 self._edges[node["fullyQualifiedName"]] = ({"id": node["id"], "type": node["type"]}, details)
+
+    def has(self, place: Place, ours: JsonObject) -> bool:
+        """Whether this record alone states the edge from `place`, with just these details.
+
+        Its ends then need no reading, since the server takes a table's dropped columns off its edges.
+        """
+        if place.fqn not in self._edges or place.fqn in self._deleted:
+            return False
+        return _essence(self._edges[place.fqn][1]) == _essence(ours | {"description": _listing([self._writer])})
 
     def state(self, place: Place, source: JsonObject, target: JsonObject, ours: JsonObject, *, adds_only: bool) -> None:
         """`ours` are the edge's details. With `adds_only`, none of its columns are taken away."""
@@ -149,7 +169,7 @@ class Incoming:
         writers: list[str],
         columns: list[JsonObject],
     ) -> None:
-        details = _essence(about | {"description": "\n".join([HEADING, *writers]), "columnsLineage": columns})
+        details = _essence(about | {"description": _listing(writers), "columnsLineage": columns})
         if held is None or details != _essence(held):
             ends = {"fromEntity": source, "toEntity": {"id": self._id, "type": self._target.kind.type}}
             self._api.call("PUT", "/lineage", {"edge": {**ends, "lineageDetails": details}})
@@ -159,6 +179,10 @@ def _essence(details: JsonObject) -> JsonObject:
     """Without what the server adds."""
     pipeline = {key: value for key, value in map_in(details.get("pipeline")).items() if key in ("id", "type")}
     return pick(details, "source", "sqlQuery", "description", "columnsLineage") | present(pipeline=pipeline)
+
+
+def _listing(writers: list[str]) -> str:
+    return "\n".join([HEADING, *writers])
 
 
 def _writers(details: JsonObject) -> list[str]:

@@ -21,9 +21,17 @@ from meteor_tasks.plugin.catalogs import (
     usage_of,
 )
 from meteor_tasks.sinks.openmetadata.api import Api, in_path
-from meteor_tasks.sinks.openmetadata.assets import Builder, foreign_keys
+from meteor_tasks.sinks.openmetadata.assets import Asset, Builder, foreign_keys
 from meteor_tasks.sinks.openmetadata.dbt import withdraw_node, write_node
-from meteor_tasks.sinks.openmetadata.lineage import Incoming, Link, column_entries, details_of, incoming, links_of
+from meteor_tasks.sinks.openmetadata.lineage import (
+    Incoming,
+    Link,
+    column_entries,
+    details_of,
+    incoming,
+    links_of,
+    stated_ends,
+)
 from meteor_tasks.sinks.openmetadata.names import (
     DASHBOARD,
     PIPELINE,
@@ -41,8 +49,9 @@ from meteor_tasks.sinks.openmetadata.tables import constraint_id, patch_table
 _LATER = "in OpenMetadata yet; they will be sent once the other end has been collected"
 
 
-def needs_linking(record: Record, urn: Urn) -> bool:
-    has_edges = any(edge.type != "owned_by" for edge in record.edges)
+def needs_linking(record: Record, urn: Urn, asset: Asset | None) -> bool:
+    written = ("owned_by", "references") if asset and asset.was_held and asset.foreign_keys else ("owned_by",)
+    has_edges = any(edge.type not in written for edge in record.edges)
     return not urn.is_dataset or has_edges or usage_of(record.entity).is_known
 
 
@@ -72,6 +81,8 @@ class Linker:
         assert place
         if place.kind == QUERY:
             self._query(record, place, flow)
+            return self._lineage(record, urn, flow)
+        if place.kind == TABLE and not (keys or usage_of(record.entity).is_known):
             return self._lineage(record, urn, flow)
         if not (own := self._end(place)):
             self._ctx.warn_count("entities were deleted in OpenMetadata during the run; the next run sends them again")
@@ -155,17 +166,21 @@ class Linker:
 
     def _edge(self, record: Record, urn: Urn, link: Link, edges: Incoming) -> bool:
         places = self._namer.dataset(link.source), self._namer.dataset(link.target)
+        own, joins_tables = self._namer.place(urn), all(place.kind == TABLE for place in places)
+        is_between = own and own.kind == PROCEDURE and urn not in link[:2]
+        details, is_whole = details_of(record, urn, self._end(own) if own and is_between else None), True
+        if joins_tables:
+            details["columnsLineage"], _ = column_entries(link, *stated_ends(link, *places), record.entity.urn)
+        elif link.columns:
+            self._ctx.warn_count("lineage edges lost their columns, since they do not join two tables")
+        if edges.has(places[0], details):
+            return True
         if not (source := self._end(places[0])) or not (target := self._end(places[1])):
             self._ctx.warn_count(f"lineage edges have an end that is not {_LATER}")
             return False
-        own = self._namer.place(urn)
-        is_between = own and own.kind == PROCEDURE and urn not in link[:2]
-        details, is_whole = details_of(record, urn, self._end(own) if own and is_between else None), True
-        if all(place.kind == TABLE for place in places):
+        if joins_tables:
             details["columnsLineage"], is_whole = column_entries(link, source, target, record.entity.urn)
             self._ctx.warn_count(f"lineage edges have columns that are not {_LATER}", not is_whole)
-        elif link.columns:
-            self._ctx.warn_count("lineage edges lost their columns, since they do not join two tables")
         edges.state(places[0], source, target, details, adds_only=bool(record.unknown) or not is_whole)
         return is_whole
 

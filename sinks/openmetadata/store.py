@@ -45,6 +45,7 @@ class Store:
                 if (held := states.get(asset.place.name)) is None:
                     new[asset.place.kind].append(asset)
                 elif asset.is_held(held):
+                    asset.was_held = True
                     done.add(asset.body["sourceHash"])
                 states[asset.place.name] = State()
         for kind in sorted(new, key=lambda kind: kind != CHART):
@@ -62,7 +63,8 @@ class Store:
         if held.get("deleted"):
             self._api.restore(place.kind, held)
             held = self._api.read(place) or held
-        if not asset.is_held(State.of(held)):
+        asset.was_held = asset.is_held(State.of(held))
+        if not asset.was_held:
             wanted = Merger(self._api, asset, held).merged()
             if asset.without_inputs and HAS_STATED in held.get("sourceHash", ""):
                 # The link step replaces lineage only for a record that has some.

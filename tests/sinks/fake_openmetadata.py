@@ -59,6 +59,11 @@ def joined(parent, name):
     return ".".join(filter(None, (parent, f'"{name}"' if "." in name else name)))
 
 
+def _column_names(columns):
+    """The full names, at all depths."""
+    return {name for it in columns for name in (it["fullyQualifiedName"], *_column_names(it.get("children", ())))}
+
+
 class FakeOpenMetadata:
     """Give it the `serve` fixture to have it listen."""
 
@@ -277,10 +282,18 @@ class FakeOpenMetadata:
             if all(held.get(key) == entity.get(key) for key in (held.keys() | entity.keys()) - _STAMPS - _UNCOMPARED):
                 return held
             self.versions[id].append(held)
+            self._forget(_column_names(held.get("columns", ())) - _column_names(entity.get("columns", ())))
         self.versions.setdefault(id, [])
         entity |= {"version": round(held["version"] + 0.1, 1) if held else 0.1, "updatedBy": by}
         self.by_id[id] = self.entities[route][fqn] = entity
         return entity
+
+    def _forget(self, dropped):
+        """`handleColumnLineageUpdates` takes a table's dropped columns off its edges."""
+        for details in self.edges.values() if dropped else ():
+            for entry in (entries := details.get("columnsLineage", [])):
+                entry["fromColumns"] = [name for name in entry["fromColumns"] if name not in dropped]
+            entries[:] = [entry for entry in entries if entry["fromColumns"] and entry["toColumn"] not in dropped]
 
     def _check_tags(self, tagged):
         for label in tagged.get("tags", ()):
@@ -298,12 +311,7 @@ class FakeOpenMetadata:
             self._check_columns(column.get("children", ()), column["fullyQualifiedName"])
 
     def _columns(self, table, include=None):
-        def walk(columns):
-            for column in columns:
-                yield column["fullyQualifiedName"]
-                yield from walk(column.get("children", ()))
-
-        return set(walk(self._named("tables", table, include)["columns"]))
+        return _column_names(self._named("tables", table, include)["columns"])
 
     def _lineage(self, method, rest, body):
         if method == "GET":

@@ -1,6 +1,8 @@
+import copy
 import inspect
 import json
 import subprocess
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -173,6 +175,34 @@ def test_new_tables_go_in_bulk_and_unchanged_ones_are_not_written(om):
     om.writes.clear()
     om.send(*records[:-1], table("t149", description="New"))
     assert [method for method, *_ in om.writes] == ["PATCH"] and om.table("t149")["description"] == "New"
+
+
+def test_a_second_run_asks_only_for_lineage_and_still_puts_back_what_people_took(om):
+    tables = [table(f"t{n}", references(f"t{n}", f"t{n + 1}")) for n in range(30)]
+    records = [*tables, table("t30"), *(view(f"v{n}", f"t{n}", f"t{n + 1}") for n in range(5))]
+    om.send(*records)
+    lineage, keys = copy.deepcopy(om.lineage()), om.table("t7")["tableConstraints"]
+    om.server.requests.clear()
+    om.send(*records)
+    asked = Counter(request.path.split("/")[3] for request in om.server.requests)
+    assert (asked["tables"], asked["lineage"]) == (1, 5)
+
+    om.edit(om.table("t7"), ("/tableConstraints", []), ("/description", "Ann's"))
+    om.table("t8")["deleted"] = True
+    del om.edges[om.table("t0")["id"], om.table("v0")["id"]]
+    om.lineage()["t1", "v1"]["columnsLineage"].clear()
+    om.lineage()["t2", "v2"].update(lineage["t2", "v2"] | (drawn := {"updatedBy": "ann", "sqlQuery": "Ann's"}))
+    assert om.send(*records).warnings == []
+    assert om.lineage() == lineage | {("t2", "v2"): lineage["t2", "v2"] | drawn}
+    assert (om.table("t7")["tableConstraints"], om.table("t7")["description"]) == (keys, "Ann's")
+    assert not om.table("t8")["deleted"]
+
+
+def test_an_unchanged_edge_whose_source_is_deleted_waits_for_it(om):
+    om.send(table("t"), view("v", "t"))
+    om.table("t")["deleted"] = True
+    (warning,) = om.send(view("v", "t")).warnings
+    assert warning.startswith("1 lineage edges have an end that is not in OpenMetadata")
 
 
 @pytest.mark.parametrize(
