@@ -38,15 +38,19 @@ def schema_metadata(entity: Entity, asset: Asset, references: list[tuple[Asset, 
         # DataHub refuses a schema with an empty or a repeated path.
         if (path := asset.field_path(column.path)) and path not in fields:
             kind = "Array" if column.type.is_array else _TYPES[column.type.kind]
-            fields[path] = {
+            field = fields[path] = {
                 "fieldPath": path,
                 "nativeDataType": column.type.text,
                 "type": {"type": {f"com.linkedin.schema.{kind}Type": {}}},
                 "nullable": column.nullable,
                 "isPartOfKey": path in key,
-                **present(description=column.description, globalTags=global_tags(column.tags, asset.platform)),
-                **present(glossaryTerms=glossary_terms(terms.get(column.path))),
             }
+            if column.description:
+                field["description"] = column.description
+            if column.tags:
+                field["globalTags"] = global_tags(column.tags, asset.platform)
+            if column.path in terms:
+                field["glossaryTerms"] = glossary_terms(terms[column.path])
     foreign_keys = [
         {
             "name": foreign_key.name,

@@ -47,6 +47,7 @@ class Translator:
 
     def __init__(self, ctx: Context, namespaces: dict[str, str]) -> None:
         self._ctx, self.namer = ctx, Namer(ctx, namespaces)
+        self._time = stamp(ctx.started_at)
 
     def dataset_event(self, record: Record, urn: Urn) -> JsonObject:
         require_clear_name(record.entity, urn)
@@ -95,7 +96,8 @@ class Translator:
             and sum("description" in it or "tags" in it for it in maps_in(properties.get("columns"))),
         }
         for what, number in counts.items():
-            self._ctx.warn_count(f"{what} were skipped: OpenLineage does not support them", int(number))
+            if number:
+                self._ctx.warn_count(f"{what} were skipped: OpenLineage does not support them", int(number))
         for edge in flow_of(record).rest:
             self._ctx.warn_count(
                 f"edges of type {edge.type} were skipped: OpenLineage does not support them, or cannot name their "
@@ -105,8 +107,9 @@ class Translator:
     def _output(self, flow: Flow, output: Urn) -> JsonObject:
         fields: dict[str, JsonObject] = {}
         for input in flow.inputs:
+            name = self.namer.dataset(input)._asdict()
             for column in flow.columns(input, output):
-                sources = [{**self.namer.dataset(input)._asdict(), "field": source} for source in column.sources]
+                sources = [{**name, "field": source} for source in column.sources]
                 fields.setdefault(column.name, {"inputFields": []})["inputFields"] += sources
         traced = {"facets": {"columnLineage": facet("ColumnLineageDatasetFacet", fields=fields)}} if fields else {}
         return self.namer.dataset(output)._asdict() | traced
@@ -122,4 +125,4 @@ class Translator:
 
     def _event(self, kind: str, **content: object) -> JsonObject:
         url = f"https://openlineage.io/spec/2-0-2/OpenLineage.json#/$defs/{kind}"
-        return {**content, "eventTime": stamp(self._ctx.started_at), "producer": PRODUCER, "schemaURL": url}
+        return {**content, "eventTime": self._time, "producer": PRODUCER, "schemaURL": url}

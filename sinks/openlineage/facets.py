@@ -81,12 +81,17 @@ def assertions(tests: list[TestResult]) -> JsonObject:
 
 def fields_of(record: Record) -> list[JsonObject]:
     """Nested fields have dotted names, since Marquez reads only the top level."""
-    fields = {
-        column.path: {"name": column.path} | present(type=column.type.text, description=column.description)
-        for column in with_children(columns_of(record.entity))
-        if column.path
-    }
-    return [field | {"ordinal_position": number} for number, field in enumerate(fields.values(), 1)]
+    columns = {column.path: column for column in with_children(columns_of(record.entity)) if column.path}
+    fields = []
+    for number, (path, column) in enumerate(columns.items(), 1):
+        field: JsonObject = {"name": path}
+        if column.type.text:
+            field["type"] = column.type.text
+        if column.description:
+            field["description"] = column.description
+        field["ordinal_position"] = number
+        fields.append(field)
+    return fields
 
 
 def _about(record: Record, subject: str, title: str = "") -> JsonObject:

@@ -37,4 +37,4 @@ def require_version(ctx: Context, product: str, stated: object, least: tuple[int
 
 
 def _depth(columns: list[TypedColumn]) -> int:
-    return max(1 + it.type.dimensions + _depth(it.children) for it in columns) if columns else 0
+    return max([1 + it.type.dimensions + (_depth(it.children) if it.children else 0) for it in columns], default=0)
