@@ -22,6 +22,7 @@ _CLAUSE_END = re.compile(r"[.,;:(\n]| - | (?:that|which|used|as|from|at|when|to)
 _NEVER_NUMBERS = {"pii.name", "pii.email", "pii.username", "pii.secret"}
 _PERSONS = known.PEOPLE | known.PERSONAL
 _SUBJECTS = _PERSONS | known.NOT_PEOPLE
+_THINGS = known.NOT_PEOPLE | known.NAMED_THINGS
 _NOUNS = _SUBJECTS | known.NAMED_THINGS | known.TERMS.keys()
 _PIECES = _NOUNS | known.QUALIFIERS
 
@@ -76,6 +77,7 @@ def _can_hold(text: str, tag: str) -> bool:
     return not is_flag and not (tag in _NEVER_NUMBERS and type.kind in ("int", "long", "decimal", "float", "double"))
 
 
+@lru_cache(16384)
 def _match(words: Words) -> _Match | None:
     """The longest known phrase that is the subject of the words. The subject of `email_template` is a template, not an
     email.
@@ -113,7 +115,7 @@ def _tag(match: _Match, table: str, column: ColumnClues, beside: set[str]) -> st
         nearest = own or next((words for words in holders if words), ())
         if nearest and nearest[-1] in (_PERSONS if tag == "pii.name" else known.PEOPLE):
             return tag
-        is_thing = bool(own) or (bool(nearest) and nearest[-1] in known.NOT_PEOPLE | known.NAMED_THINGS)
+        is_thing = bool(own) or (bool(nearest) and nearest[-1] in _THINGS)
         return tag if beside - {tag} and not is_thing else None
     for word in (word for words in (own, *holders) for word in reversed(words)):
         if word in _SUBJECTS:
@@ -134,6 +136,7 @@ def _words(text: str) -> Words:
     return tuple(known.SPELLINGS.get(piece, piece) for word in found for piece in _pieces(word))
 
 
+@lru_cache(16384)
 def _pieces(word: str) -> Words:
     if _singular(word) not in _PIECES:
         for cut in range(2, len(word) - 1):

@@ -1,4 +1,5 @@
-from fnmatch import fnmatchcase
+import fnmatch
+import re
 from typing import Any
 
 from marshmallow import ValidationError, fields, validate, validates_schema
@@ -95,18 +96,29 @@ class Classify(Processor):
             fields.Nested(Rule), load_default=list, metadata={"doc": "Add to the built-in rules, or change them."}
         )
 
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        rules = config["rules"]
+        self._switches = {rule["tag"]: rule["builtin"] for rule in rules if "builtin" in rule}
+        conditions = [{key: _any_of(rule[key]) for key in _CONDITIONS if key in rule} for rule in rules]
+        self._rules = [(rule["tag"], each) for rule, each in zip(rules, conditions, strict=True) if each]
+        self._exceptions = [(rule["tag"], _any_of(rule["exceptions"])) for rule in rules if "exceptions" in rule]
+
     def process(self, ctx: Context, record: Record) -> Record:
-        entity, rules = record.entity, self.config["rules"]
+        entity = record.entity
         found = [(item, _column(path, item)) for path, item in flat_columns(entity.properties) if item["name"]]
         if not found:
             return record
-        switches = {rule["tag"]: rule["builtin"] for rule in rules if "builtin" in rule}
         for (item, column), builtin in zip(found, tags_of(entity.name, [column for _, column in found]), strict=True):
-            tags = [builtin] if builtin and switches.get(builtin, self.config["builtin"]) else []
-            tags += [rule["tag"] for rule in rules if _applies(rule, entity, column)]
-            if tags := [tag for tag in tags if not any(_excepts(rule, tag, entity, column) for rule in rules)]:
+            tags = [builtin] if builtin and self._switches.get(builtin, self.config["builtin"]) else []
+            tags += [tag for tag, conditions in self._rules if _applies(conditions, entity, column)]
+            if tags and (tags := [tag for tag in tags if not self._is_excepted(tag, entity, column)]):
                 _add(item, tags)
         return record
+
+    def _is_excepted(self, tag: str, entity: Entity, column: ColumnClues) -> bool:
+        name, path = _names(column)
+        return any(_matches(globs, name, path, f"{entity.name}.{path}") for of, globs in self._exceptions if of == tag)
 
 
 def _column(path: str, item: dict[str, Any]) -> ColumnClues:
@@ -114,23 +126,26 @@ def _column(path: str, item: dict[str, Any]) -> ColumnClues:
     return ColumnClues(tuple(path.strip(".").split(".")), str(type), str(item.get("description") or ""))
 
 
-def _applies(rule: dict[str, Any], entity: Entity, column: ColumnClues) -> bool:
-    texts = (_names(column), (entity.name, entity.urn), (column.type,), (column.comment,))
-    met = [_matches(rule[key], *each) for key, each in zip(_CONDITIONS, texts, strict=True) if key in rule]
-    return bool(met) and all(met)
-
-
-def _excepts(rule: dict[str, Any], tag: str, entity: Entity, column: ColumnClues) -> bool:
-    name, path = _names(column)
-    return bool(rule["tag"] == tag) and _matches(rule.get("exceptions", []), name, path, f"{entity.name}.{path}")
+def _applies(conditions: dict[str, re.Pattern[str]], entity: Entity, column: ColumnClues) -> bool:
+    texts = {
+        "columns": _names(column),
+        "tables": (entity.name, entity.urn),
+        "types": (column.type,),
+        "comments": (column.comment,),
+    }
+    return all(_matches(globs, *texts[key]) for key, globs in conditions.items())
 
 
 def _names(column: ColumnClues) -> tuple[str, str]:
     return column.path[-1], ".".join(column.path)
 
 
-def _matches(globs: list[str], *texts: str) -> bool:
-    return any(fnmatchcase(text.casefold(), glob.casefold()) for glob in globs for text in texts)
+def _any_of(globs: list[str]) -> re.Pattern[str]:
+    return re.compile("|".join(fnmatch.translate(glob.casefold()) for glob in globs))
+
+
+def _matches(globs: re.Pattern[str], *texts: str) -> bool:
+    return any(map(globs.match, map(str.casefold, texts)))
 
 
 def _add(item: dict[str, Any], tags: list[str]) -> None:
