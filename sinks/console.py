@@ -2,6 +2,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -11,6 +12,8 @@ from meteor_tasks.plugin import BaseConfig, Batch, Context, Permanent, Record, S
 
 # The whole process shares standard output, and one run must not cut into another's line.
 _printing = threading.Lock()
+# Most cells hold one of a few types, names and flags.
+_as_markdown, _table_cell = lru_cache(1024)(markdown.as_markdown), lru_cache(1024)(markdown.table_cell)
 
 
 class Console(StreamingSink):
@@ -91,7 +94,7 @@ def _bullets(values: dict[str, Any], indent: str = "") -> Iterator[str]:
 def _table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     """A table of cells that are already Markdown."""
     names = list(headers)
-    return "\n".join(f"| {' | '.join(map(markdown.table_cell, row))} |" for row in (names, ["---"] * len(names), *rows))
+    return "\n".join(f"| {' | '.join(map(_table_cell, row))} |" for row in (names, ["---"] * len(names), *rows))
 
 
 def _title(key: str) -> str:
@@ -101,4 +104,4 @@ def _title(key: str) -> str:
 def _text(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(_text, value))
-    return markdown.as_markdown(value if isinstance(value, str) else orjson.dumps(value).decode())
+    return _as_markdown(value if isinstance(value, str) else orjson.dumps(value).decode())
