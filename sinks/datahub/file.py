@@ -9,7 +9,7 @@ import orjson
 from meteor_tasks.plugin import Batch, Context, Permanent
 from meteor_tasks.plugin.storage import FileSink, unreadable
 from meteor_tasks.sinks.datahub.aspects import Translator
-from meteor_tasks.sinks.datahub.changes import ABOUT, WRITER, AspectChange
+from meteor_tasks.sinks.datahub.changes import ABOUT, WRITER
 from meteor_tasks.sinks.datahub.patches import without_reading
 from meteor_tasks.sinks.datahub.urns import Namer, collision, service_and_scope
 
@@ -25,16 +25,18 @@ class DataHubFile(FileSink):
         into batches.
         """
         translator = Translator(ctx, Namer(self.config))
-        changes: list[AspectChange] = []
+        lines = bytearray()
         holders: dict[str, str] = {}
         given: set[str] = set()
         for record, own in translator.each(batch):
             if why := self._claim(holders, own[0].urn, record.entity.urn):
                 batch.reject(record, why)
-            else:
-                changes += chain(*(shared for urn, shared in translator.shared.items() if urn not in given), own)
-                given.update(translator.shared)
-        return b"\n".join(each.proposal(for_file=True) for change in changes for each in without_reading(change))
+                continue
+            for change in chain(*(shared for urn, shared in translator.shared.items() if urn not in given), own):
+                for each in without_reading(change):
+                    lines += each.proposal(for_file=True) + b"\n"
+            given.update(translator.shared)
+        return bytes(lines)
 
     def assemble(self, ctx: Context, chunks: Iterator[bytes]) -> Iterator[bytes]:
         yield b"["

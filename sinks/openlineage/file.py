@@ -14,20 +14,21 @@ from meteor_tasks.sinks.openlineage.names import Name
 
 class OpenLineageFile(FileSink):
     def encode(self, ctx: Context, batch: Batch) -> bytes:
-        translator, events = Translator(ctx, self.config["namespaces"]), []
+        translator, lines = Translator(ctx, self.config["namespaces"]), bytearray()
         for record in batch:
             if not (urn := supported_urn(record)):
                 batch.skip(record)
                 continue
             try:
-                if urn.is_dataset and self.config["dataset_events"]:
-                    events.append(translator.dataset_event(record, urn))
+                is_wanted = urn.is_dataset and self.config["dataset_events"]
+                events = [translator.dataset_event(record, urn)] if is_wanted else []
             except Rejected as error:
                 batch.reject(record, error)
                 continue
-            events += translator.run_events(record, urn)
+            for event in events + translator.run_events(record, urn):
+                lines += orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE)
             translator.count_unsupported(record, urn)
-        return b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events)
+        return bytes(lines)
 
     def assemble(self, ctx: Context, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Datasets first, and then the runs, in which this file's datasets have the facets that a mention resets."""
