@@ -42,7 +42,7 @@ def catalogs(rig, tables=10_000):
     """Each run is timed once, since only the first finds the catalog empty."""
     for name, (make_fake, config, count) in SINKS.items():
         with delayed(fake := make_fake()) as (url, requests):
-            recipe = rig.user.recipe(rig.source(tables, column_lineage=True), [plugin(name, **config(url))], name=name)
+            recipe = rig.user.recipe(rig.source(tables), [plugin(name, **config(url))], name=name)
             runs = []
             for _ in range(2):
                 runs.append(f"{rig.meteor(recipe)()} and {len(requests):,} requests")

@@ -25,8 +25,8 @@ INTERNAL = (500, {"code": "internal", "message": "Internal Server Error - ref (1
 class FakeCompass:
     """Pass it to `serve`. `fault(method)` may return a reply to send instead; `late_fault` does so after the work."""
 
-    def __init__(self, prefix="", max_bytes=32 * 2**20):
-        self.prefix, self.max_bytes = prefix, max_bytes
+    def __init__(self, prefix="", max_bytes=32 * 2**20, insert_seconds=0.005):
+        self.prefix, self.max_bytes, self.insert_seconds = prefix, max_bytes, insert_seconds
         self.entity_rows, self.edge_rows = [], []
         self.calls = Counter()
         #: Up to v0.7.1, Compass has assets and none of these calls.
@@ -76,7 +76,7 @@ class FakeCompass:
             row["id"] = known[0]["id"]
             self.entity_rows.remove(known[0])
         else:
-            time.sleep(0.005)  # The server looks up and then inserts, with no lock.
+            time.sleep(self.insert_seconds)  # The server looks up and then inserts, with no lock.
         self.entity_rows.append(row)
         return {"id": row["id"]}
 

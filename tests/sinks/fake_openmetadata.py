@@ -239,7 +239,8 @@ class FakeOpenMetadata:
         held = self.entities[route].get(fqn, {})
         # A bot's PUT leaves a description as it is.
         entity |= {key: held[key] for key in ("description",) if held.get(key)}
-        id = held.get("id") or str(uuid.uuid4())
+        # The same writes give the same ids, so that a benchmark can repeat a run's requests.
+        id = held.get("id") or str(uuid.uuid5(uuid.NAMESPACE_URL, f"{route}/{fqn}"))
         return self._store(route, entity | {"id": id, "fullyQualifiedName": fqn, "deleted": False}, by)
 
     def _patch(self, route, held, operations, by):
