@@ -59,7 +59,7 @@ class Marquez:
 
     def listed(self, names: list[Name], concurrency: int) -> dict[Name, JsonObject]:
         """Those of the datasets that Marquez's lists give cheaply. It may have the others too."""
-        found = {}
+        found: dict[Name, JsonObject] = {}
         for namespace in {name.namespace for name in names}:
             wanted = {name.name for name in names if name.namespace == namespace}
             datasets = find_listed(partial(self._page, namespace), wanted, concurrency)
