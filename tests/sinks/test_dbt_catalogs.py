@@ -17,8 +17,9 @@ def test_each_dependency_joins_the_tables_of_its_nodes(serve):
     edges = [edge for node in nodes for edge in node.edges if built.keys() >= {edge.source_urn, edge.target_urn}]
     expected = {(built[edge.target_urn].path[-1], built[edge.source_urn].path[-1]) for edge in edges}
     om, marquez = FakeOpenMetadata(serve), FakeMarquez(serve)
+    columns = {built[it.entity.urn]: it.entity.properties["columns"] for it in nodes if it.entity.urn in built}
     for catalog in (om, marquez):
-        run = catalog.send(*(dataset(str(table)) for table in set(built.values())), *nodes)
+        run = catalog.send(*(dataset(str(table), columns=listed) for table, listed in columns.items()), *nodes)
         assert not any("edges" in warning for warning in run.warnings)
     assert len(expected) > 10 and om.lineage().keys() >= expected
     assert {(it, output) for inputs, output in marquez.lineage().values() for it in inputs.split()} >= expected
