@@ -9,15 +9,13 @@ from meteor_tasks.extractors.bigquery.properties import fields_of, sql_of
 from meteor_tasks.plugin import Context, Edge, Unknown, table_urn
 from meteor_tasks.plugin.lineage import Query, TableRef
 from meteor_tasks.plugin.storage import files_edges
-from meteor_tasks.plugin.tables import Inaccessible, merged
+from meteor_tasks.plugin.tables import Inaccessible, files_at, merged
 
 _MARKED = re.compile(r"/\*\s*@ignoreupstream\s*\*/\s*((?:`[^`]+`|[\w-]+)(?:\.(?:`[^`]+`|[\w*-]+))*)")
 _LEGACY_NAME = re.compile(r"\[(?:([\w.:-]+):)?(\w+\.[\w-]+)(?:[$@][\w-]+)?\]")
 #: No real dataset has a space in its name.
 _IGNORED = "ignored upstream"
 _METADATA = re.compile(r"(^|\.)INFORMATION_SCHEMA(\.|$)|\.__TABLES(_SUMMARY)?__$", re.I)
-#: The first part of a path that is a pattern or a partition, or the metadata of an Iceberg table.
-_BELOW_THE_TABLE = re.compile(r"/([^/]*[*{=].*|metadata/[^/]*\.metadata\.json)", re.S)
 
 #: Lists a project's dataset: when each table was made, by its name.
 TablesIn = Callable[[str, str], Mapping[str, int]]
@@ -79,7 +77,7 @@ def copied_from(name: TableRef, table: Resource, columns_of: Callable[[TableRef]
 
 def files_under(name: TableRef, table: Resource) -> list[Edge]:
     uris = table.get("externalDataConfiguration", {}).get("sourceUris", ())
-    folders = sorted({_BELOW_THE_TABLE.sub("", uri).rstrip("/") for uri in uris if "://" in uri})
+    folders = sorted({str(files) for uri in uris if (files := files_at(uri, is_fixed=True))})
     return [edge for folder in folders for edge in files_edges(urn_of(name), folder)]
 
 

@@ -10,7 +10,7 @@ from marshmallow import ValidationError, fields, validate, validates_schema
 
 from meteor_tasks.extractors.redshift import catalog, data_api, direct
 from meteor_tasks.extractors.redshift.reader import RedshiftReader
-from meteor_tasks.extractors.redshift.transfers import Transfers
+from meteor_tasks.extractors.redshift.transfers import add_transfers
 from meteor_tasks.plugin import Context, Duration, Edge, Part, Permanent, Record, Secret, Url, dotted, split_table_urn
 from meteor_tasks.plugin.lineage import TableRef, ToolConnection, Warehouses, warehouses_field
 from meteor_tasks.plugin.tables import (
@@ -19,6 +19,7 @@ from meteor_tasks.plugin.tables import (
     CatalogExtractor,
     Column,
     Defaults,
+    Fills,
     Lookup,
     Row,
     Sessions,
@@ -27,6 +28,7 @@ from meteor_tasks.plugin.tables import (
     TableName,
     query_log_days_field,
     query_log_field,
+    shadowed_in,
     usage_field,
     usage_profile,
 )
@@ -216,13 +218,16 @@ class Redshift(CatalogExtractor):
         return RedshiftReader(ctx, self)
 
     def parts(self, ctx: Context) -> list[Part]:
-        return super().parts(ctx) + ([{"transfers": True}] if self.config.get("query_log") else [])
+        parts = super().parts(ctx)
+        return parts + ([{"transfers": shadowed_in(parts)}] if self.config.get("query_log") else [])
 
     def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
         if "transfers" in part:
             with self.reader(ctx) as reader:
                 lookup = Lookup(reader.find_tables, self.collects)
-                yield from Transfers(self._own(ctx), lookup, partial(self.urn, ctx)).records(reader.log().transfers())
+                fills = Fills(self._own(ctx), lookup, partial(self.urn, ctx), part["transfers"])
+                add_transfers(ctx, fills, reader.log().transfers())
+            yield from fills.records()
         elif "queries" in part:
             yield from map(self._with_cluster_urns, super().extract(self._own(ctx), part))
         else:

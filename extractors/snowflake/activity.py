@@ -1,7 +1,5 @@
 """What fills and reads the tables, from the views of `SNOWFLAKE.ACCOUNT_USAGE`."""
 
-import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
@@ -10,8 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from meteor_tasks.extractors.snowflake import server, show
-from meteor_tasks.plugin import Context, Edge, Permanent, PluginError, Record, Transient, stamp
-from meteor_tasks.plugin.storage import Location
+from meteor_tasks.plugin import Context, Permanent, PluginError, Transient
 from meteor_tasks.plugin.tables import (
     Denied,
     Logged,
@@ -58,9 +55,6 @@ FROM snowflake.account_usage.copy_history
 WHERE last_load_time >= DATEADD(day, -{days}, CURRENT_TIMESTAMP()) AND status ILIKE ANY ('loaded', 'partially loaded')
     AND stage_location LIKE '%://%'
 GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4"""
-_AZURE = re.compile(r"azure://([^./]+)[^/]*/([^/]+)")
-#: From the first folder that is a partition, a date or a number, a path changes from run to run.
-_PARTITIONS = re.compile(r"/([^/]*=|\d[\d_.:TZ-]*(/|\Z)).*", re.S)
 
 # A view's domain is TABLE too.
 _TAGS = """
@@ -95,23 +89,10 @@ def reads(ctx: Context, config: Mapping[str, Any]) -> list[tuple[TableName, int,
     raise NoLog(f"ACCOUNT_USAGE.ACCESS_HISTORY is empty or closed. It takes the Enterprise Edition; {GRANT}")
 
 
-def loads(ctx: Context, config: Mapping[str, Any]) -> dict[TableName, dict[str, int]]:
-    """For each table that was loaded from a bucket: by the URN of the files, when that last happened."""
-    found: dict[TableName, dict[str, int]] = defaultdict(dict)
+def loads(ctx: Context, config: Mapping[str, Any]) -> Iterator[tuple[TableName, str, datetime]]:
+    """Each table that was loaded from a bucket, with the path and the time."""
     for database, schema, table, url, last in _rows(ctx, config, _LOADS):
-        if location := Location.parse(_AZURE.sub(r"az://\2@\1", url)):
-            own = found[TableName(database, schema, table)]
-            files = location._replace(path=_PARTITIONS.sub("", location.path)).urn
-            own[files] = max(int(last), own.get(files, 0))
-    return found
-
-
-def load_record(ctx: Context, name: TableName, table_urn: str, files: dict[str, int]) -> Record:
-    urn = ctx.urn("query", hashlib.sha256(f"COPY {name}".encode()).hexdigest()[:16])
-    profile = {"last_used": stamp(datetime.fromtimestamp(max(files.values()), UTC))}
-    edges = [*(Edge("derived_from", urn, it) for it in sorted(files)), Edge("generates", urn, table_urn)]
-    record = ctx.record(urn, "query", f"copy into {name}", {"database": name.database, "profile": profile}, edges)
-    return record.mark_unknown("column_lineage")
+        yield TableName(database, schema, table), url, datetime.fromtimestamp(int(last), UTC)
 
 
 def tags(ctx: Context, config: Mapping[str, Any], tables: list[TableName]) -> dict[TableName, dict[str, list[str]]]:

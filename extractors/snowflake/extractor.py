@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from marshmallow import ValidationError, fields, validates_schema
@@ -12,6 +13,8 @@ from meteor_tasks.plugin.tables import (
     CatalogExtractor,
     Column,
     Denied,
+    Fills,
+    Lookup,
     Row,
     Span,
     Syntax,
@@ -20,6 +23,8 @@ from meteor_tasks.plugin.tables import (
     TablesConfig,
     query_log_days_field,
     query_log_field,
+    set_tags,
+    shadowed_in,
     usage_field,
     usage_profile,
 )
@@ -197,34 +202,29 @@ class Snowflake(CatalogExtractor):
 
     def parts(self, ctx: Context) -> list[Part]:
         parts = super().parts(ctx)
-        spans = [(part, Span.of(part).names or []) for part in parts if "start" in part]
         if self.config.get("tags"):
+            spans = [(part, Span.of(part).names or []) for part in parts if "start" in part]
             tags = activity.tags(ctx, self.config, [name for _, names in spans for name in names])
             for part, names in spans:
                 part["tags"] = {self.urn(ctx, name): tags[name] for name in names if tags[name]}
-        if self.config.get("query_log"):
-            try:
-                loads = activity.loads(ctx, self.config)
-            except Denied:
-                ctx.warn("query_log: loads by COPY were not read; grant the database role SNOWFLAKE.USAGE_VIEWER")
-            else:
-                for _, names in spans:
-                    own = [[list(name), loads[name]] for name in names if name in loads]
-                    parts += [{"loads": own}] if own else []
-        return parts
+        return parts + ([{"transfers": shadowed_in(parts)}] if self.config.get("query_log") else [])
 
     def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
-        if "loads" in part:
-            for path, files in part["loads"]:
-                yield activity.load_record(ctx, name := TableName(*path), self.urn(ctx, name), files)
+        if "transfers" in part:
+            with self.reader(ctx) as reader:
+                lookup = Lookup(reader.find_tables, self.collects, reader.hides_qualified_names)
+                fills = Fills(ctx, lookup, partial(self.urn, ctx), part["transfers"])
+                try:
+                    fills.add_loads(it for it in activity.loads(ctx, self.config) if self.collects(it[0]))
+                except Denied:
+                    ctx.warn("query_log: loads by COPY were not read; grant the database role SNOWFLAKE.USAGE_VIEWER")
+            yield from fills.records()
         elif "routines" in part:
             yield from self._routines(ctx, list(super().extract(ctx, part)), part["routines"])
         else:
             for record in super().extract(ctx, part):
                 if tags := part.get("tags", {}).get(record.entity.urn):
-                    record.entity.properties |= present(tags=tags.get(""))
-                    for column in record.entity.properties["columns"]:
-                        column |= present(tags=tags.get(column["name"]))
+                    set_tags(record, tags)
                 yield record
 
     def record(self, ctx: Context, table: Table) -> Record:

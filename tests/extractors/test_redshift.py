@@ -482,7 +482,7 @@ def test_copy_and_unload_meet_the_files_of_a_lake(ran):
     assert unload.edges[1].properties == {"columns": [{"name": "id", "from": ["id"]}], "uses": ["id", "note"]}
     assert "lineage" in unload.unknown and "s3cr" not in str(outcome.records) + str(outcome.warnings)
     assert "1 loads by COPY were left unlinked: a manifest lists their files" in outcome.warnings
-    assert "2 COPY and UNLOAD statements name a table that is gone, temporary or ambiguous" in outcome.warnings
+    assert "2 loads and unloads name a table that is gone, temporary or ambiguous" in outcome.warnings
 
 
 def test_usage_and_what_it_takes(ran):

@@ -444,7 +444,7 @@ def history(fakesnow):
     with module("snowflake.connector").connect(**dsn.parse(SecretUrl(fakesnow))) as admin:
         run, home = admin.cursor().execute, "snowflake.account_usage"
         run("CREATE TABLE shop.sales.totals (id INT, total INT)")
-        for name in ("staged", "daily", "renamed", "swapped", "cloned"):
+        for name in ("staged", "daily", "renamed", "swapped", "cloned", "loaded"):
             run(f"CREATE TABLE shop.sales.{name} (id INT)")
         run("CREATE DATABASE snowflake")
         run(f"CREATE SCHEMA {home}")
@@ -472,8 +472,9 @@ def history(fakesnow):
             )
         run(f"""CREATE TABLE {home}.copy_history AS SELECT 'SHOP' AS table_catalog_name, 'SALES' AS table_schema_name,
             column1 AS table_name, column2 AS stage_location, column3 AS status, CURRENT_TIMESTAMP() AS last_load_time
-            FROM VALUES ('STAGED', 's3://raw/shop/2026/01/', 'Loaded'), ('STAGED', 's3://raw/shop/day=2/', 'Loaded'),
-                ('STAGED', 'azure://acct.blob.core.windows.net/raw/shop/', 'Partially loaded'),
+            FROM VALUES ('LOADED', 's3://raw/shop/2026/01/', 'Loaded'), ('LOADED', 's3://raw/shop/day=2/', 'Loaded'),
+                ('STAGED', 's3://raw/into_the_temporary_one/', 'Loaded'),
+                ('LOADED', 'azure://acct.blob.core.windows.net/raw/shop/', 'Partially loaded'),
                 ('DAILY', 'stages/1f0e/', 'Loaded'), ('DAILY', 's3://raw/bad/', 'Load failed'),
                 ('DROPPED', 's3://raw/shop/', 'Loaded')""")
         run(f"""CREATE TABLE {home}.tag_references (domain TEXT, object_database TEXT, object_schema TEXT,
@@ -496,7 +497,7 @@ def test_each_distinct_statement_that_succeeded_and_is_whole_is_a_query(history)
     assert {name: [to for _, to in edges_of(it)[:-1]] for name, it in queries.items()} == {
         **{name: ["SHOP.ORDERS"] for name in ("TOTALS", "DAILY", "RENAMED", "SWAPPED")},
         "CLONED": ["SHOP.SALES.DAILY"],
-        "STAGED": ["urn:files:az:table:raw@acct/shop", "urn:files:s3:table:raw/shop"],
+        "LOADED": ["urn:files:az:table:raw@acct/shop", "urn:files:s3:table:raw/shop"],
     }
     assert edges_of(fill) == [("derived_from", "SHOP.ORDERS"), ("generates", "SHOP.SALES.TOTALS")]
     into = f"{URN}SHOP.SALES.TOTALS"

@@ -36,6 +36,7 @@ from meteor_tasks.plugin.tables import (
     TableName,
     query_log_days,
     query_log_days_field,
+    set_tags,
     usage_field,
 )
 
@@ -189,7 +190,8 @@ class Databricks(LakeExtractor):
             yield from self._queries(ctx, part["lineage"])
         elif "owners" not in part:
             for record in super().extract(ctx, part):
-                yield _with_tags(record, part.get("tags", {}).get(record.entity.urn, {}))
+                set_tags(record, part.get("tags", {}).get(record.entity.urn, {}), str.lower)
+                yield record
         for owner in part.get("owners", ()):
             kind = _owner_kind(owner)
             yield ctx.record(ctx.urn(kind, owner), kind, owner, present(email="@" in owner and owner))
@@ -234,13 +236,6 @@ def _login(config: dict[str, Any]) -> Bearer | OAuth2 | None:
         return OAuth2("/oidc/v1/token", config["client_id"], config["client_secret"], {"scope": "all-apis"})
     url = f"{config['login_url'].reveal().rstrip('/')}/{quote(config['tenant_id'], safe='')}/oauth2/v2.0/token"
     return OAuth2(url, config["client_id"], config["client_secret"], {"scope": _ENTRA_SCOPE}, credentials_in_body=True)
-
-
-def _with_tags(record: Record, tags: dict[str, list[str]]) -> Record:
-    properties = record.entity.properties
-    for holder, key in [(properties, ""), *((column, column["name"].lower()) for column in properties["columns"])]:
-        holder |= present(tags=sorted(tags.get(key, ())))
-    return record
 
 
 def _owner_kind(owner: str) -> str:

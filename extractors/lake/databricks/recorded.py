@@ -1,7 +1,5 @@
 """What Unity Catalog records in its system tables: lineage, reads and tags."""
 
-import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -9,9 +7,9 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 from meteor_tasks.extractors.lake.databricks.warehouse import Warehouse
-from meteor_tasks.plugin import Context, Edge, Record, present, stamp
+from meteor_tasks.plugin import Context, Record, present
 from meteor_tasks.plugin.storage import Location, without_login
-from meteor_tasks.plugin.tables import TableName
+from meteor_tasks.plugin.tables import Fill, TableName, without_partitions
 
 _GRANT = "USE CATALOG on system, and USE SCHEMA and SELECT on system.access"
 _RECENT = "event_date >= date_sub(current_date(), {days})"
@@ -30,9 +28,6 @@ _READS = f"""SELECT source_table_full_name, count(DISTINCT event_time) AS events
     FROM system.access.table_lineage WHERE {_RECENT} AND source_table_full_name IS NOT NULL GROUP BY 1"""
 _TAGS = """SELECT DISTINCT concat_ws('.', catalog_name, schema_name, table_name) AS name, {column} AS column_name,
     concat_ws('.', tag_name, nullif(tag_value, '')) AS tag FROM system.information_schema.{view}"""
-
-#: From the first folder that is a partition, a date or a number, a path changes from run to run.
-_PARTITIONS = re.compile(r"/([^/]*=[^/]*|\d[\d_.:TZ-]*|[^/]*\*[^/]*)(/.*)?\Z", re.S)
 
 
 @dataclass
@@ -94,29 +89,29 @@ class Lineage:
         for (writer, id, target), flow in sorted(flows.items()):
             tables = filter(None, map(name_of, [target] if name_of(target) else flow.sources))
             if any(map(self._collects, tables)) and (into := self._urn(target)):
-                yield self._record(catalog, writer.lower(), id, target, into, flow)
+                name = f"{writer.lower() or 'query'} {id}".strip() + f" into {target}"
+                fill = Fill(name, into, datetime.fromtimestamp(flow.last_run, UTC), catalog)
+                paths = self._add_sources(fill, flow)
+                yield fill.record(self._ctx, **present(run_by=writer.lower(), run_by_id=id, paths=paths))
 
-    def _record(self, catalog: str, writer: str, id: str, target: str, into: str, flow: _Flow) -> Record:
-        urn = self._ctx.urn("query", hashlib.sha256(repr((catalog, writer, id, target)).encode()).hexdigest()[:16])
-        last_used = stamp(datetime.fromtimestamp(flow.last_run, UTC))
-        properties = present(database=catalog, run_by=writer, run_by_id=id, profile={"last_used": last_used})
-        record = self._ctx.record(urn, "query", f"{writer or 'query'} {id}".strip() + f" into {target}", properties)
+    def _add_sources(self, fill: Fill, flow: _Flow) -> list[str]:
+        """Returns the paths that are in no bucket."""
+        paths = []
         for source, made in sorted(flow.sources.items()):
             columns = [
-                {"name": name, "into": into, "from": [origin for _, origin in pairs]}
+                {"name": name, "into": fill.target, "from": [origin for _, origin in pairs]}
                 for name, pairs in groupby(sorted(made), lambda pair: pair[0])
             ]
             if origin := self._urn(source):
-                record.edges.append(Edge("derived_from", urn, origin, present(columns=columns)))
+                fill.sources[origin] = present(columns=columns)
                 if not columns:
-                    record.mark_unknown("column_lineage")
+                    fill.unknown.add("column_lineage")
             elif name_of(source):
-                record.mark_unknown("lineage")
+                fill.unknown.add("lineage")
                 self._ctx.warn_count("tables in recorded lineage were left unlinked: they are gone or hidden")
             else:
-                record.entity.properties.setdefault("paths", []).append(source)
-        record.edges.append(Edge("generates", urn, into))
-        return record
+                paths.append(source)
+        return paths
 
     def _urn(self, place: str) -> str | None:
         """A path on a volume or in DBFS has none."""
@@ -128,4 +123,4 @@ class Lineage:
 def _folder(place: str) -> str:
     """A table's name as it is, or a path without its login and its partitions."""
     scheme, slashes, rest = without_login(place).rpartition("://")
-    return scheme + slashes + _PARTITIONS.sub("", rest).rstrip("/")
+    return scheme + slashes + without_partitions(rest)

@@ -28,7 +28,15 @@ from meteor_tasks.plugin.tables.documents import (
 )
 from meteor_tasks.plugin.tables.errors import Full, NoLog, TooMuch, error_kind, in_halves, without_names
 from meteor_tasks.plugin.tables.extractor import TablesExtractor
-from meteor_tasks.plugin.tables.facts import column_profile, column_stats_field, set_profiles, set_readers, with_members
+from meteor_tasks.plugin.tables.facts import (
+    column_profile,
+    column_stats_field,
+    set_profiles,
+    set_readers,
+    set_tags,
+    with_members,
+)
+from meteor_tasks.plugin.tables.fills import PATHS_MANUAL, Fill, Fills, files_at, shadowed_in, without_partitions
 from meteor_tasks.plugin.tables.linking import Found, Lookup
 from meteor_tasks.plugin.tables.merging import merged
 from meteor_tasks.plugin.tables.model import (
@@ -62,6 +70,7 @@ from meteor_tasks.plugin.tables.routines import ROUTINE_EDGES
 __all__ = [
     "ITEMS_SAMPLED",
     "MOST_FIELDS",
+    "PATHS_MANUAL",
     "QUERY_EDGES",
     "ROUTINE_EDGES",
     "Ask",
@@ -74,6 +83,8 @@ __all__ = [
     "Denied",
     "DocumentField",
     "Execute",
+    "Fill",
+    "Fills",
     "ForeignKey",
     "Found",
     "Full",
@@ -108,6 +119,7 @@ __all__ = [
     "dotted",
     "error_kind",
     "field_columns",
+    "files_at",
     "from_query",
     "in_halves",
     "log_parts",
@@ -124,6 +136,8 @@ __all__ = [
     "service_named",
     "set_profiles",
     "set_readers",
+    "set_tags",
+    "shadowed_in",
     "socket_interrupt",
     "split_table_urn",
     "table_urn",
@@ -132,4 +146,5 @@ __all__ = [
     "usage_profile",
     "with_members",
     "without_names",
+    "without_partitions",
 ]

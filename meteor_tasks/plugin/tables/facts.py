@@ -1,11 +1,12 @@
-"""Who can read a table, and what the statistics say of its columns."""
+"""Who can read a table, its tags, and what the statistics say of its columns."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from collections.abc import Set as AbstractSet
 from typing import Any, TypeVar
 
 from marshmallow import fields
 
+from meteor_tasks.model.record import Record
 from meteor_tasks.plugin.tables.model import Table
 
 Role = TypeVar("Role", bound=Hashable)
@@ -55,3 +56,11 @@ def set_profiles(table: Table, profiles: Mapping[str, dict[str, Any]]) -> None:
     for column in table.columns:
         if profile := profiles.get(column["name"]):
             column["profile"] = profile
+
+
+def set_tags(record: Record, tags: dict[str, list[str]], fold: Callable[[str], str] = str) -> None:
+    """`tags` are by the folded name of each column. The table's own are under the empty name."""
+    properties = record.entity.properties
+    for holder, name in [(properties, ""), *((column, fold(column["name"])) for column in properties["columns"])]:
+        if name in tags:
+            holder["tags"] = sorted(tags[name])
