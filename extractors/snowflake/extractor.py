@@ -92,8 +92,8 @@ class Snowflake(CatalogExtractor):
 
     | Where | What is marked as unknown |
     |---|---|
-    | The body is hidden or is not SQL, or has `USE DATABASE`, `USE SCHEMA` or a call into another database. | `lineage`, and it has no edges |
-    | It has `COPY INTO`, `EXECUTE IMMEDIATE` or `IDENTIFIER(:name)`. | `lineage` |
+    | The body is hidden or is not SQL, or has `USE DATABASE` or `USE SCHEMA`. | `lineage`, and it has no edges |
+    | It has `COPY INTO`, `EXECUTE IMMEDIATE` or `IDENTIFIER(:name)`, or calls a procedure that is hidden. | `lineage` |
     | It has a `:variable`, or calls a procedure. | `column_lineage` |
 
     `query_log` shows what those did when they ran. Functions are not followed.

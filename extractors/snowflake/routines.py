@@ -17,9 +17,9 @@ _TASK_VERSIONS = """SELECT deleted FROM snowflake.account_usage.tasks
     WHERE task_database = {database} AND task_schema = {schema} AND task_name = {name}"""
 
 _NAME = r'(?:[\w$]+|"[^"]*")'
-_CALL_WITH_DATABASE = re.compile(rf"\bCALL\s+({_NAME})\s*\.\s*{_NAME}?\s*\.", re.I)
 _USE = re.compile(r"\bUSE\s+(DATABASE|SCHEMA)\b", re.I)
-_COPY = re.compile(r"\bCOPY\s+INTO\b", re.I)
+#: The tracer skips a COPY, and a call that leaves out the schema between two dots.
+_SKIPPED = re.compile(rf"\bCOPY\s+INTO\b|\bCALL\s+{_NAME}\.\.", re.I)
 _VARIABLE = re.compile(r"(?<![:\w\"\])]):\s*[A-Za-z_]")
 
 
@@ -30,14 +30,14 @@ def procedures(ask: Ask, database: str) -> list[Routine]:
         types, language = _types(row["argument_signature"]), row["procedure_language"].lower()
         body = row["procedure_definition"] if language == "sql" else None
         # The signature does not say which arguments have defaults.
-        more = {"takes": range(len(types) + 1), "description": row["comment"] or "", **_traceable(database, body)}
+        more = {"takes": range(len(types) + 1), "description": row["comment"] or "", **_traceable(body)}
         found.append(Routine(name, f"({', '.join(types)})", "procedure", language, **more))
     return sorted(found, key=lambda it: (it.name, it.signature))
 
 
 def task(database: str, row: Row) -> Routine:
     name = TableName(database, row["schema_name"], row["name"])
-    more = {"takes": range(0), "description": row["comment"] or "", **_traceable(database, row["definition"])}
+    more = {"takes": range(0), "description": row["comment"] or "", **_traceable(row["definition"])}
     return Routine(name, "", "task", "sql", search_path=(name.schema, "PUBLIC"), **more)
 
 
@@ -68,9 +68,8 @@ def _types(signature: str) -> list[str]:
     return [kind.strip() for kind in re.findall(rf"{_NAME}\s+((?:[^,()]|\([^)]*\))+)", signature[1:-1])]
 
 
-def _traceable(database: str, body: str | None) -> dict[str, Any]:
-    """The tracer looks for names and procedures only in the routine's own database, and skips a COPY."""
-    called = {it[1:-1] if it.startswith('"') else it.upper() for it in _CALL_WITH_DATABASE.findall(body or "")}
-    if not body or called - {database} or _USE.search(body):
+def _traceable(body: str | None) -> dict[str, Any]:
+    """After a USE, it is not known what a name means."""
+    if not body or _USE.search(body):
         return {"body": None}
-    return {"body": body, "hides_tables": bool(_COPY.search(body))}
+    return {"body": body, "hides_tables": bool(_SKIPPED.search(body))}

@@ -50,6 +50,8 @@ class FakeAccount:
     def __init__(self, password):
         self.password, self.logins, self.queries = password, [], []
         self.most_columns, self.refusal, self.is_object_viewer = LIMIT, None, False
+        #: Databases that no listing shows, and that hold what SHOP does.
+        self.aliases = []
         self.db = sqlite3.connect(":memory:", check_same_thread=False)
         self.db.executescript(SCHEMA)
 
@@ -114,6 +116,8 @@ class FakeAccount:
         }
 
     def _for_sqlite(self, query):
+        for alias in self.aliases:
+            query = query.replace(f'"{alias}"', '"SHOP"')
         if query.startswith("SHOW DATABASES"):
             return "SELECT column1 name FROM (VALUES ('LOCKED'), ('SHOP'), ('SNOWFLAKE'), ('SNOWFLAKE_SAMPLE_DATA'))"
         if self.is_object_viewer and re.search(r"account_usage\.(tables|streams|tasks|procedures)", query):

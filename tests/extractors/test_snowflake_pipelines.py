@@ -78,9 +78,17 @@ def test_a_task_has_the_edges_of_the_procedure_that_it_calls(shop):
     assert found["ROLL_UP"].unknown == found["LATER"].unknown == ["column_lineage"]
 
 
+def test_a_call_is_followed_into_another_database(shop):
+    shop.insert("show_tasks", "SALES", "FAR", "CALL mirror.sales.roll_up(1)")
+    shop.aliases = ["MIRROR"]
+    callee = "urn:snowflake:test:procedure:MIRROR.SALES.ROLL_UP(NUMBER)"
+    assert edges_of(by_name(shop)["FAR"])[-1] == ("calls", callee)
+
+
 def test_what_cannot_be_followed_is_unknown_and_has_no_edge(shop):
     bodies = {
         "ELSEWHERE": "CALL other.sales.roll_up(1)",
+        "DOTS": "CALL shop..roll_up(1)",
         "MOVED": "BEGIN USE DATABASE other; DELETE FROM sales.totals; END",
         "UNLOAD": "COPY INTO @out FROM totals",
         "TEXT": "EXECUTE IMMEDIATE 'DELETE FROM totals'",

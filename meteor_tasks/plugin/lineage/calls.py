@@ -48,7 +48,9 @@ def calls_among(pieces: Iterable[Any], names: "Names", database: str | None) -> 
     for (*outer, name), count, is_procedure in (it for tokens in pieces for it in calls.calls_in(tokens, names)):
         holder = outer[-1] if outer else None
         if names.service.has_schemas:
-            found[Call(TableRef(database, holder, name), count, is_procedure, is_procedure)] = None
+            # Before a function, a third name may be a table's: DuckDB's `t.a.f()` is `f(t.a)`.
+            home = outer[-2] if is_procedure and len(outer) > 1 else database
+            found[Call(TableRef(home, holder, name), count, is_procedure, is_procedure)] = None
         else:
             is_users = is_procedure or (names.name == "mysql" and holder not in (None, "sys"))
             found[Call(TableRef(holder or database, None, name), count, is_procedure, is_users)] = None
