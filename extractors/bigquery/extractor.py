@@ -92,7 +92,8 @@ class BigQuery(TablesExtractor):
 
     - It is described by its newest shard. Its `profile` has `shard_count`, `first_shard` and `last_shard`, and no size.
     - `include` and `exclude` must let through both a shard's own name and `events_*`.
-    - The edges of this recipe's views and queries go to the group. Another recipe's edge to one shard ends nowhere.
+    - The edges of this recipe's views and queries go to the group. So do those of dbt or a BI tool, if its
+      [`warehouses`](../../lineage.md#warehouses) entry has `group_shards: true`.
     - Turning it on changes URNs, so `removals` takes away the shards.
 
     ### The query log and usage

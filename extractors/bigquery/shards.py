@@ -1,13 +1,11 @@
 """Tables that are named by date, such as `events_20260101`, as one table with the name of their wildcard."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from meteor_tasks.plugin import Edge, Record, present, split_table_urn, table_urn
+from meteor_tasks.plugin.lineage import shard_group
 from meteor_tasks.plugin.tables import TableName, merged
-
-_DATE = re.compile(r"(?<!\d)(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])\Z")
 
 
 def projects_of(config: Mapping[str, Any]) -> list[str]:
@@ -17,7 +15,7 @@ def projects_of(config: Mapping[str, Any]) -> list[str]:
 def group_of(config: Mapping[str, Any], name: TableName) -> TableName:
     """A table that is no shard, or that the recipe does not group, is its own group."""
     if config.get("group_shards") and name.database in projects_of(config):
-        return name._replace(table=_DATE.sub("*", name.table))
+        return name._replace(table=shard_group(name.table))
     return name
 
 

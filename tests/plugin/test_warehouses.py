@@ -205,3 +205,19 @@ def test_a_bigquery_wildcard_is_left_unlinked_and_a_partition_is_its_table():
     warehouses, tally = make()
     links = link_sql(warehouses, ToolConnection("x", "bigquery"), "SELECT 1 FROM `p.d.events_*`, `p.d.t$20260101`")
     assert (links, "wildcard" in next(iter(tally.remarks))) == ((["urn:bigquery:p:table:p:d.t"], False), True)
+
+
+@pytest.mark.parametrize(
+    ("written", "linked"),
+    [
+        *((f"events_{end}", "events_*") for end in ("*", "2*", "2026*", "2026010*", "20260101", "20260101$1")),
+        ("log2026*", "log*"),
+        ("order_12345678", "order_12345678"),
+        ("ev*", None),
+        ("events_7*", None),
+    ],
+)
+def test_shards_and_their_wildcards_link_to_the_group(written, linked):
+    warehouses, _ = make({"service": "bigquery", "group_shards": True})
+    links = link_sql(warehouses, ToolConnection("x", "bigquery"), f"SELECT 1 FROM `p.d.{written}`")
+    assert links == (([f"urn:bigquery:p:table:p:d.{linked}"], True) if linked else ([], False))

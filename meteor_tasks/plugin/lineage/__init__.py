@@ -10,6 +10,7 @@ from meteor_tasks.plugin.lineage.warehouses import (
     ToolConnection,
     Warehouses,
     from_sqlalchemy,
+    shard_group,
     warehouses_field,
 )
 from meteor_tasks.sql.reference import TableRef
@@ -29,6 +30,7 @@ __all__ = [
     "from_sqlalchemy",
     "link_uri",
     "public_uri",
+    "shard_group",
     "strip",
     "table_key",
     "warehouses_field",

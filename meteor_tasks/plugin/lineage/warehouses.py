@@ -27,6 +27,14 @@ _PG_CATALOG = re.compile(
     "|sequences?|settings|shadow|shdepend|shdescription|shmem|shseclabel|stat|statio|statistic|stats|subscription"
     "|tables?|tablespace|timezone|transform|trigger|ts|type|user|views|wait)(_.+)?"
 )
+_SHARD = re.compile(r"(?<!\d)(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])\Z")
+#: `events_*` or `events_2026*`. Of `ev*` it is not known where the shards' names end.
+_SHARD_WILDCARD = re.compile(r"((?<=_)2?|(?<!\d)(19|20)\d{0,6})\*\Z")
+
+
+def shard_group(table: str) -> str:
+    """`events_*` for BigQuery's `events_20260101`. A table that is no shard is its own group."""
+    return _SHARD.sub("*", table)
 
 
 class _Entry(BaseConfig):
@@ -47,9 +55,12 @@ class _Entry(BaseConfig):
     cluster_id = fields.String(metadata={"doc": "In place of `scope`, if a `redshift` recipe has this `cluster_id`."})
     database = fields.String(metadata={"doc": "The database or BigQuery project, where the tool does not tell it."})
     schema = fields.String(metadata={"doc": "The schema of tables named without one, if not the service's default."})
+    group_shards = fields.Boolean(metadata={"doc": "True if the `bigquery` recipe has `group_shards: true`."})
 
     @validates_schema
     def _needs_scope(self, data: dict[str, Any], **_: Any) -> None:
+        if data.get("group_shards") and data["service"] != "bigquery":
+            raise ValidationError("is for the service bigquery", field_name="group_shards")
         if data.get("cluster_id"):
             if data["service"] != "redshift" or data.get("scope"):
                 raise ValidationError("is for the service redshift, in place of `scope`", field_name="cluster_id")
@@ -125,9 +136,10 @@ class Warehouses:
         if _is_system(self._service(connection), table):
             return None
         tables = f"tables of the {connection.engine} connection '{connection.name}'"
+        is_grouped = entry.get("group_shards") and _SHARD_WILDCARD.search(table.name)
         if TEMPLATED in str(table).lower():
             self._count(table, f"{tables} were left unlinked: a template names them")
-        elif service == "bigquery" and table.name.endswith("*"):
+        elif service == "bigquery" and table.name.endswith("*") and not is_grouped:
             self._count(table, f"{tables} were left unlinked: a wildcard stands for tables that are not known here")
         elif not scope and service != "bigquery":
             self._count(table, f"{tables} were left unlinked: add it to `warehouses`")
@@ -139,6 +151,8 @@ class Warehouses:
                 self._count(table, f"{tables} link only to a recipe with the scope '{scope}': add it to `warehouses`")
             if service == "h2" and not entry:
                 return f"urn:h2:{scope}:table:{table.database}.{table.name}"  # Meteor's. No extractor emits one.
+            if entry.get("group_shards"):
+                table = table._replace(name=shard_group(_SHARD_WILDCARD.sub("*", table.name)))
             urn = table_urn(service, scope or "", *table)
             # Meteor's URNs of a Redshift cluster have its id before the database too.
             start = f"urn:{service}:{scope}:table:"
