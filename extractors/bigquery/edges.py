@@ -60,6 +60,7 @@ def derivations(
         names = [field["name"] for field in fields_of(view)]
         traced = query.column_lineage(known, names, runs_again=view.get("type") == "VIEW")
         if not all(known.values()):
+            ctx.warn_count("views read tables whose columns are not known: those are gone, hidden or excluded")
             unknown.add("column_lineage")
     reads = [(table, traced.get(read, {})) for read, tables in targets.items() for table in tables]
     return derived_from(urn, reads), unknown | query.unknown

@@ -66,16 +66,18 @@ class BigQuery(TablesExtractor):
     legacy SQL get no column lineage.
 
     A snapshot or a clone is `derived_from` its base table, with `is_copy`. An external table on Cloud Storage or S3 is
-    `derived_from` the [files](files.md) table at each of its paths, up to the first pattern or partition.
+    `derived_from` the [files](files.md) table at each of its paths, without its patterns and partitions.
 
-    By default no query is run, so nothing is billed, and no row is read. Each table takes one request. BigQuery
-    allows a user about 100 of those a second; when it says so, the extractor waits and goes on. Where a key asks
-    for queries, each is one job, whose id starts with `meteor_tasks_`. A retry finds that job and is not billed again.
+    By default no query is run, so nothing is billed, and no row is read. Each table takes one request, and for
+    `column_lineage` one more from each other part whose views read it. BigQuery allows a user about 100 of those a
+    second; when it says so, the extractor waits and goes on. Where a key asks for queries, each is one job, whose id
+    starts with `meteor_tasks_`. A retry finds that job and is not billed again.
 
     The account needs `roles/bigquery.metadataViewer`, and `datacatalog.taxonomies.get` for the names of policy
     tags. Previews need `bigquery.tables.getData`, and profiles `bigquery.jobs.create` as well. A dataset whose
-    tables may not be listed is a warning, unless `include.datasets` names it. With `removals`, a table is removed
-    only if its dataset can be listed without it, or if BigQuery answers that the dataset is not found.
+    tables may not be listed is a warning, unless `include.datasets` names it. So is a view's source whose columns
+    cannot be read: that view's column lineage is unknown. With `removals`, a table is removed only if
+    its dataset can be listed without it, or if BigQuery answers that the dataset is not found.
 
     A table that BigQuery stores also has `profile.last_modified`: its `update_time`, or the time of the oldest row in
     its streaming buffer if that is later. BigQuery moves `update_time` at any change, even of a description.
@@ -141,7 +143,7 @@ class BigQuery(TablesExtractor):
     tested_against = (
         "Google's client against a fake that is held to the API's discovery document; not BigQuery itself."
         " The profile query has been parsed, but never run. The queries on the jobs have run only in DuckDB, on a table"
-        " made after that view's documentation"
+        " made after that view's documentation. Snapshots, clones and external tables follow the discovery document"
     )
     entities = {
         "table": "urn:bigquery:{project}:table:{project}:{dataset}.{table}",

@@ -158,7 +158,7 @@ class BigQueryReader(Reader):
 
     def _table(self, name: TableName) -> Table | Inaccessible:
         try:
-            resource = self.api.table(ref := TableRef(*name))
+            resource = self._resource(ref := TableRef(*name))
         except Denied as error:  # The account may list it, so this is no hidden table, and fails the run.
             return Inaccessible(str(error))
         except Inaccessible as error:
@@ -179,6 +179,10 @@ class BigQueryReader(Reader):
         elif self.config["build_view_lineage"]:
             table.reads = None
         return table
+
+    def _resource(self, name: TableRef) -> Resource:
+        """A view's source may be in the same part."""
+        return self._memo.get(("table", *name), lambda: self.api.table(name))
 
     def _row_data(self, name: TableRef, table: Resource, needs_filter: bool) -> tuple[dict[str, Any], dict[Path, Any]]:
         preview: dict[str, Any] = {}
@@ -255,13 +259,13 @@ class BigQueryReader(Reader):
         except (Inaccessible, ValueError):  # A wildcard's dataset is closed, or it matches nothing.
             return None
         try:
-            fields = fields_of(self.api.table(TableRef(*newest))) if self.may_touch(newest) else []
+            fields = fields_of(self._resource(TableRef(*newest))) if self.may_touch(newest) else []
             return Found(name, [it["name"] for it in fields])
         except Gone:
             return None
         except Inaccessible as error:
             if not isinstance(error, Denied):
-                self.ctx.skip(f"the columns of {newest.schema}.{newest.table}, which a view or query reads", error)
+                self.ctx.warn(f"the columns of {newest}, which a view or query reads, are unknown: {error}")
             return Found(name, ())
 
     def _columns_of(self, table: TableRef) -> list[str]:

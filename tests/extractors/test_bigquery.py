@@ -134,7 +134,7 @@ def test_range_partitions_materialized_views_and_unusual_names(fake):
 
 
 def test_by_default_a_table_costs_one_request_and_no_row_is_read(fake):
-    collect(fake, column_lineage=False)
+    collect(fake)
     assert Counter(paths(fake)) == {
         "/token": 2,
         "/datasets": 1,
@@ -147,7 +147,7 @@ def test_by_default_a_table_costs_one_request_and_no_row_is_read(fake):
 def test_tables_are_read_side_by_side(fake):
     together = threading.Barrier(3, timeout=20)
     fake.fault = lambda request: None if "/tables/" not in request.path or together.wait() >= 0 else 500
-    assert len(collect(fake, column_lineage=False).records) == 3 and not together.broken
+    assert len(collect(fake).records) == 3 and not together.broken
 
 
 def test_lists_are_read_to_the_end_whatever_the_page_size(fake):
@@ -206,7 +206,8 @@ def test_a_view_derives_from_what_its_sql_reads(fake, definition, expected):
         fake.add(name)
     fake.add("x.v", view=definition)
     outcome = collect(fake, include={"tables": ["v", "logs.*"]})
-    assert (targets(outcome, "x.v"), outcome.warnings) == (expected, [])
+    others = [it for it in outcome.warnings if "read tables whose columns are not known" not in it]
+    assert (targets(outcome, "x.v"), others) == (expected, [])
 
 
 def test_lineage_that_cannot_be_read_is_a_warning(fake):
@@ -396,6 +397,17 @@ def test_what_could_not_be_seen_or_worked_out_is_unknown(fake):
         **{name: ["lineage"] for name in ("odd", "wild", "hidden")},
         **{name: ["column_lineage"] for name in ("far", "legacy")},
     }
+
+
+@pytest.mark.parametrize(
+    "refusal", [(403, "accessDenied"), (403, "policyViolation"), (400, "invalid"), (404, "notFound")]
+)
+def test_a_source_that_cannot_be_read_costs_only_its_column_lineage(fake, refusal):
+    fake.add("x.far", [ID], view=view("SELECT id FROM far.d.t"))
+    fake.fault = lambda request: "/projects/far/" in request.path and error(*refusal)
+    outcome = collect(fake)
+    assert (outcome.errors, outcome.by_urn[PREFIX + "x.far"].unknown) == ([], ["column_lineage"]) and not fake.jobs
+    assert "1 views read tables whose columns are not known: those are gone, hidden or excluded" in outcome.warnings
 
 
 @pytest.mark.lengthy

@@ -46,13 +46,14 @@ def test_shards_are_one_table_and_one_request(fake):  # noqa: F811
         fake.add(f"web.{name}", ID)
     sql = "SELECT id FROM `web.events_2026*` UNION ALL SELECT id FROM web.events_20260203"
     fake.add("web.recent", ID, view={"query": sql, "useLegacySql": False})
-    keys = {"include": {"datasets": ["web"]}, "column_lineage": False}
+    keys = {"include": {"datasets": ["web"]}}
     before = collect(fake, **keys)
     fake.requests.clear()
     keys["group_shards"] = True
     found = {record.entity.name: record for record in collect(fake, **keys).records}
     assert list(found) == ["events_*", "events_intraday_*", "id_120260101", "order_12345678", "recent"]
-    assert sum("/tables/" in request.path for request in fake.requests) == 5
+    # One more is for the columns of the shard that the view names.
+    assert sum("/tables/" in request.path for request in fake.requests) == 5 + 1
     events = found["events_*"].entity.properties
     assert [column["name"] for column in events["columns"]] == ["id", "new"]
     assert events["profile"] == {"shard_count": 28, "first_shard": "events_20260201", "last_shard": "events_20260228"}
