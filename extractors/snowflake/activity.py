@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+import orjson
 
 from meteor_tasks.extractors.snowflake import server, show
 from meteor_tasks.plugin import Context, Permanent, PluginError, Transient
@@ -22,6 +24,7 @@ from meteor_tasks.plugin.tables import (
 T = TypeVar("T")
 
 GRANT = "run GRANT DATABASE ROLE SNOWFLAKE.GOVERNANCE_VIEWER TO ROLE for the role that connects"
+_NO_ACCESS_HISTORY = f"ACCOUNT_USAGE.ACCESS_HISTORY is empty or closed. It takes the Enterprise Edition; {GRANT}"
 
 # The view cuts a text at 100K characters, without saying so. A temporary table counts though it reads nothing, since
 # it hides any table of its name. The types of ALTER are many, and not documented, so its text decides.
@@ -36,12 +39,37 @@ WHERE start_time >= DATEADD(day, -{days}, CURRENT_TIMESTAMP()) AND UPPER(executi
         OR (query_type ILIKE ANY ('ALTER%', 'RENAME%') AND query_text ILIKE ANY ('%table%rename%', '%table%swap%')))
 GROUP BY COALESCE(query_parameterized_hash, MD5(query_text)), LENGTH(query_text) < 100000, database_name, schema_name
 ORDER BY last_run DESC, 2, 3, MIN(query_id)"""
+# Their paths are literals, which the hash ignores.
+_UNLOADS = """
+SELECT IFF(LENGTH(query_text) < 100000, query_text, NULL), database_name, schema_name,
+    DATE_PART(epoch_second, MAX(start_time))
+FROM snowflake.account_usage.query_history
+WHERE start_time >= DATEADD(day, -{days}, CURRENT_TIMESTAMP()) AND UPPER(execution_status) = 'SUCCESS'
+    AND query_type = 'UNLOAD'
+GROUP BY 1, 2, 3 ORDER BY 2, 3, 1"""
+_STAGES = """
+SELECT stage_catalog, stage_schema, stage_name, stage_url FROM snowflake.account_usage.stages WHERE deleted IS NULL"""
+
+# One text may mean other tables in each run, as with `IDENTIFIER($name)`. Ids change when a table is replaced.
+_WRITES = """
+SELECT IFF(LENGTH(q.query_text) < 100000, q.query_text, NULL), a.direct_objects_accessed, a.objects_modified,
+    DATE_PART(epoch_second, q.start_time)
+FROM snowflake.account_usage.access_history a JOIN snowflake.account_usage.query_history q ON q.query_id = a.query_id
+WHERE a.query_start_time >= DATEADD(day, -{days}, CURRENT_TIMESTAMP())
+    AND q.start_time >= DATEADD(day, -{days}, CURRENT_TIMESTAMP())
+    AND q.query_type IN ('INSERT', 'MULTI_TABLE_INSERT', 'MERGE', 'UPDATE', 'CREATE_TABLE_AS_SELECT', 'CREATE_TABLE')
+    AND ARRAY_SIZE(a.objects_modified) > 0 AND ARRAY_SIZE(a.direct_objects_accessed) > 0
+QUALIFY ROW_NUMBER() OVER (
+    PARTITION BY COALESCE(q.query_parameterized_hash, MD5(q.query_text)), LENGTH(q.query_text) < 100000,
+        REGEXP_REPLACE(TO_JSON(a.direct_objects_accessed) || TO_JSON(a.objects_modified), 'Id":[0-9]+', '')
+    ORDER BY q.start_time DESC, q.query_id) = 1
+ORDER BY q.start_time DESC, q.query_id"""
 
 _ACCESSED = """
 SELECT query_id, query_start_time, used.value:"objectName"::string AS name
 FROM snowflake.account_usage.access_history, LATERAL FLATTEN(input => {objects}) used
 WHERE query_start_time >= DATEADD(day, -{{days}}, CURRENT_TIMESTAMP())
-    AND used.value:"objectDomain"::string ILIKE ANY ('%table', '%view')"""
+    AND used.value:"objectDomain"::string ILIKE ANY ('%table', '%view', 'stream')"""
 _READS = f"""
 SELECT name, COUNT(DISTINCT query_id), DATE_PART(epoch_second, MAX(query_start_time))
 FROM ({_ACCESSED.format(objects="direct_objects_accessed")}
@@ -56,43 +84,75 @@ WHERE last_load_time >= DATEADD(day, -{days}, CURRENT_TIMESTAMP()) AND status IL
     AND stage_location LIKE '%://%'
 GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4"""
 
-# A view's domain is TABLE too.
+# Snowflake's documentation gives a view's domain both as TABLE and as VIEW.
 _TAGS = """
 SELECT domain, object_database, object_schema, object_name, column_name, tag_name, tag_value
 FROM snowflake.account_usage.tag_references
-WHERE object_deleted IS NULL AND domain IN ('DATABASE', 'SCHEMA', 'TABLE', 'COLUMN')"""
+WHERE object_deleted IS NULL AND domain ILIKE ANY ('DATABASE', 'SCHEMA', '%TABLE', '%VIEW', 'STREAM', 'COLUMN')"""
 
 #: From this number up, an error is about a value, and its message quotes that.
 _ABOUT_A_VALUE = 100_000
 
 
-def statements(ctx: Context, config: Mapping[str, Any]) -> Iterator[Logged]:
+class Access(NamedTuple):
+    """A statement that wrote to a table, with the objects that Snowflake recorded for it."""
+
+    #: None if it was cut off.
+    sql: str | None
+    accessed: list[dict[str, Any]]
+    modified: list[dict[str, Any]]
+    last_run: datetime
+
+
+def statements(ctx: Context, config: Mapping[str, Any], query: str = _STATEMENTS) -> Iterator[Logged]:
     try:
-        for sql, database, schema, last_run in _rows(ctx, config, _STATEMENTS):
+        for sql, database, schema, last_run in _rows(ctx, config, query):
             if sql is None:
-                ctx.warn_count("logged statements were cut off at 100,000 characters, so their lineage is missing")
+                ctx.warn_count("logged statements were cut off at 100,000 characters, so their SQL was not traced")
             else:
-                yield Logged(sql, database or "", schema or "", datetime.fromtimestamp(int(last_run), UTC))
+                yield Logged(sql, database or "", schema or "", _time(last_run))
     except Denied:
         raise NoLog(f"the role may not read SNOWFLAKE.ACCOUNT_USAGE.QUERY_HISTORY; {GRANT}") from None
+
+
+def unloads(ctx: Context, config: Mapping[str, Any]) -> Iterator[Logged]:
+    return statements(ctx, config, _UNLOADS)
+
+
+def stages(ctx: Context, config: Mapping[str, Any]) -> dict[TableName, str | None]:
+    """Each one's URL."""
+    try:
+        return {TableName(*name): url for *name, url in _rows(ctx, config, _STAGES)}
+    except Denied:
+        ctx.warn("query_log: the URLs of stages were not read; grant the database role SNOWFLAKE.OBJECT_VIEWER")
+        return {}
+
+
+def writes(ctx: Context, config: Mapping[str, Any]) -> Iterator[Access]:
+    is_empty = True
+    with suppress(Denied):
+        for sql, accessed, modified, last_run in _rows(ctx, config, _WRITES):
+            is_empty = False
+            yield Access(sql, orjson.loads(accessed), orjson.loads(modified), _time(last_run))
+    if is_empty:
+        ctx.warn(f"query_log: only statements whose SQL can be traced have lineage, since {_NO_ACCESS_HISTORY}")
 
 
 def reads(ctx: Context, config: Mapping[str, Any]) -> list[tuple[TableName, int, datetime]]:
     """Each table that was read, with the number of queries and the time of the last."""
     with suppress(Denied):
         if rows := list(_rows(ctx, config, _READS)):
-            return [
-                (table, int(count), datetime.fromtimestamp(int(last), UTC))
-                for name, count, last in rows
-                if (table := show.table_named(name))
-            ]
-    raise NoLog(f"ACCOUNT_USAGE.ACCESS_HISTORY is empty or closed. It takes the Enterprise Edition; {GRANT}")
+            return [(table, int(count), _time(last)) for name, count, last in rows if (table := show.table_named(name))]
+    raise NoLog(_NO_ACCESS_HISTORY)
 
 
 def loads(ctx: Context, config: Mapping[str, Any]) -> Iterator[tuple[TableName, str, datetime]]:
     """Each table that was loaded from a bucket, with the path and the time."""
-    for database, schema, table, url, last in _rows(ctx, config, _LOADS):
-        yield TableName(database, schema, table), url, datetime.fromtimestamp(int(last), UTC)
+    try:
+        for *name, url, last in _rows(ctx, config, _LOADS):
+            yield TableName(*name), url, _time(last)
+    except Denied:
+        ctx.warn("query_log: loads by COPY were not read; grant the database role SNOWFLAKE.USAGE_VIEWER")
 
 
 def tags(ctx: Context, config: Mapping[str, Any], tables: list[TableName]) -> dict[TableName, dict[str, list[str]]]:
@@ -113,6 +173,10 @@ def tags(ctx: Context, config: Mapping[str, Any], tables: list[TableName]) -> di
             if own
         }
     return found
+
+
+def _time(seconds: Any) -> datetime:
+    return datetime.fromtimestamp(int(seconds), UTC)
 
 
 def _rows(ctx: Context, config: Mapping[str, Any], query: str) -> Iterator[tuple[Any, ...]]:

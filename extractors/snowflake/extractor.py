@@ -1,18 +1,20 @@
 from collections.abc import Iterator
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from marshmallow import ValidationError, fields, validates_schema
 
 from meteor_tasks.extractors.snowflake import activity, dsn, routines, server, show
 from meteor_tasks.extractors.snowflake.reader import SnowflakeReader
+from meteor_tasks.extractors.snowflake.recorded import add_recorded
+from meteor_tasks.extractors.snowflake.unloads import unloads
 from meteor_tasks.plugin import Context, Duration, LocalPath, Part, Record, Secret, Url, present, selection_field, stamp
 from meteor_tasks.plugin.tables import (
+    PATHS_MANUAL,
     Ask,
     CatalogExtractor,
     Column,
-    Denied,
     Fills,
     Lookup,
     Row,
@@ -35,12 +37,20 @@ _ASKED = "WHERE table_schema IN ({schemas}) AND table_name IN ({tables})"
 
 
 class Snowflake(CatalogExtractor):
-    """Tables, views and streams from every database of a Snowflake account, and the tasks that fill them.
+    __doc__ = f"""Tables, views and streams from every database of a Snowflake account, and the tasks that fill them.
 
-    It reads the information schema in bulk, and never a row of a table. The role needs `USAGE` on a warehouse and
-    on the databases and schemas, and any privilege, such as `REFERENCES`, on the tables. A database that it may not
-    enter is a warning, unless the DSN or `include.databases` names it. Names in `include` and `exclude` are as
+    It reads the information schema in bulk, on a warehouse, and never a row of a table. A database that the role may
+    not enter is a warning, unless the DSN or `include.databases` names it. Names in `include` and `exclude` are as
     Snowflake stores them, which is mostly in upper case.
+
+    | For | The role needs | Without it |
+    |---|---|---|
+    | Tables and views | `USAGE` on a warehouse and on the databases and schemas, and any privilege, such as `REFERENCES`, on the tables. | They are not seen. |
+    | Streams, tasks, procedures | `SELECT` on a stream, `MONITOR` on a task, `USAGE` on a procedure. | They are not seen, and Snowflake gives no sign of them. |
+    | A dynamic table's lineage | `MONITOR` on it. | A warning. |
+    | `query_log`, `tags`, `usage` | The database role `SNOWFLAKE.GOVERNANCE_VIEWER`. | `usage` warns, and the others fail. |
+    | Loads, in `query_log` | `SNOWFLAKE.USAGE_VIEWER`. | A warning. |
+    | Unloads to a stage, and `removals` | `SNOWFLAKE.OBJECT_VIEWER`. | A warning. |
 
     `connection_url` is a DSN of the Go driver: `user@org-account/database?warehouse=W&role=R`. Options such as
     `query_tag` go to the session.
@@ -69,10 +79,10 @@ class Snowflake(CatalogExtractor):
     | `tags` | With `tags: true`, of a table and of its columns, as `NAME.value`. A table also has those of its schema and database. |
 
     A `references` edge lists its `foreign_keys`. `derived_from` edges are parsed from the SQL of a view or a dynamic
-    table. One whose SQL is hidden is a warning, and marks its lineage as unknown. A dynamic table takes `MONITOR`.
+    table. One whose SQL is hidden is a warning, and marks its lineage as unknown.
 
-    A stream is `derived_from` its table or view, and has that one's columns and three `METADATA$` columns. It takes
-    `SELECT` on the stream. Reading its definition does not consume it.
+    A stream is `derived_from` its table or view, and has that one's columns and three `METADATA$` columns. Reading
+    its definition does not consume it.
 
     `last_modified` is `LAST_ALTERED`, which Snowflake's own maintenance and a statement that changes no row also move.
     It is left out while the last change is DDL, such as a new comment, unless that came within 10 minutes of the
@@ -87,8 +97,8 @@ class Snowflake(CatalogExtractor):
 
     With `column_lineage` or `query_log`, each is a [`procedure`](../../lineage.md#routines-triggers-and-policies) with
     the edges of its SQL and of the procedures that it calls. A task has `kind: task`, `schedule`, `state`, and in `after`
-    the tasks that it follows. The role sees the tasks on which it has `MONITOR`, and the procedures on which it has
-    `USAGE`. A missing one is removed once `ACCOUNT_USAGE` says that it was dropped, as a stream is.
+    the tasks that it follows. They take one more query for each database, on the same warehouse. A missing one is removed
+    once `ACCOUNT_USAGE` says that it was dropped. So is a stream, though Snowflake names no database role for that view.
 
     | Where | What is marked as unknown |
     |---|---|
@@ -102,25 +112,32 @@ class Snowflake(CatalogExtractor):
 
     `query_log` reports the [queries](../../lineage.md#queries-and-procedures) that fill tables: each `INSERT`, `MERGE`,
     `UPDATE`, `CREATE TABLE ... AS` and `CLONE` that succeeded, also in a task or a procedure. They come from
-    `SNOWFLAKE.ACCOUNT_USAGE.QUERY_HISTORY`, which lags by up to 45 minutes, and cuts a text off at 100,000 characters;
-    such a statement is counted in a warning. Lineage passes through temporary tables and views, such as dbt's, and
-    through a table that is renamed or swapped in. A statement that names a table marks its lineage as unknown if a
-    temporary table in the log has the same name.
+    `SNOWFLAKE.ACCOUNT_USAGE.QUERY_HISTORY`, which lags by up to 45 minutes. Lineage passes through temporary tables and
+    views, such as dbt's, and through a table that is renamed or swapped in. A statement that names a table marks its
+    lineage as unknown if a temporary table in the log has the same name.
 
-    A table that `COPY` or Snowpipe loaded from a bucket also gets a query, which is `derived_from` the [files](files.md)
-    table at the stage's location, without the folders that are partitions, dates or numbers. That comes from
-    `COPY_HISTORY`, and is a warning without the database role `SNOWFLAKE.USAGE_VIEWER`. Unloads are not reported.
+    It also reports these, one query for each target:
 
-    `usage_count` is the number of queries of the last `query_log_days` that read the table, also through a view. It
-    comes from `ACCESS_HISTORY`, which lags by up to 3 hours and takes the Enterprise Edition. If that cannot be read,
-    `usage` warns and gives only the sizes.
+    | Query | Comes from | Has |
+    |---|---|---|
+    | `recorded queries into TABLE` | `ACCESS_HISTORY`, for statements that cannot be traced: those that were cut off at 100,000 characters, cannot be parsed, or take a table's name from a variable. | The tables and columns that Snowflake recorded. It does not record which columns filter, so `column_lineage` is marked as unknown. |
+    | `copy into TABLE` | `COPY_HISTORY`, for `COPY` and Snowpipe. It lags by 2 hours, and for a small table by up to 2 days. | An edge from the files at each external stage's location. |
+    | `unload to URL` | Each `COPY INTO` a bucket or an external stage, with the stage's present URL from `STAGES`. | Column lineage, and `generates` the files. An unload to an internal stage is not reported. |
 
-    `tags` reads `TAG_REFERENCES`. Each of the three keys needs the database role `SNOWFLAKE.GOVERNANCE_VIEWER`, and
-    runs one query a run on the warehouse; `query_log` runs two.
+    {PATHS_MANUAL}
+
+    `ACCESS_HISTORY` lags by up to 3 hours and takes the Enterprise Edition. On an account without it, `query_log`
+    reports all the rest and `usage` gives only the sizes, each with a warning.
+
+    `usage_count` is the number of queries of the last `query_log_days` that read the table, also through a view.
+    Snowflake does not record a view that is read only through another, so a view with no recorded read has no count.
+
+    `tags` reads `TAG_REFERENCES`. It and `usage` run one query a run on the warehouse. `query_log` runs five, and
+    looks up the columns of the tables that they name.
 
     ### From Meteor
 
-    - Outside `PUBLIC` the URN's id is `{database}.{schema}.{table}`, and a name that holds `.` or `"` is quoted as
+    - Outside `PUBLIC` the URN's id is `{{database}}.{{schema}}.{{table}}`, and a name that holds `.` or `"` is quoted as
       in SQL.
     - Views are reported. The databases `SNOWFLAKE` and `SNOWFLAKE_SAMPLE_DATA` are read only when `include.databases`
       names them.
@@ -133,8 +150,10 @@ class Snowflake(CatalogExtractor):
     tags = ("database", "sql")
     tested_against = (
         "the real connector (4.8 and 5.4) on fakesnow, and on a fake for keys, roles and limits; no real account."
-        " The queries on `ACCOUNT_USAGE` have run only on tables made after its documentation, in fakesnow."
-        " Streams, tasks, procedures and dynamic tables have been read only from the fake"
+        " The queries on `ACCOUNT_USAGE` have run only in fakesnow, on tables whose columns were checked against"
+        " Snowflake's documentation. Streams, tasks, procedures and dynamic tables have been read only from the fake,"
+        " checked likewise. Not confirmed: what `ACCESS_HISTORY` answers on the Standard Edition, where both no rows"
+        " and a refusal are handled, and the `query_type` of `ALTER TABLE ... SWAP`"
     )
     entities = {
         "table": "urn:snowflake:{scope}:table:{database}[.{schema}].{table}",
@@ -191,6 +210,10 @@ class Snowflake(CatalogExtractor):
     names_at_once = 1000
     classify = staticmethod(server.classify)
 
+    def __init__(self, config: dict[str, Any]) -> None:
+        super().__init__(config)
+        self._tasks: dict[TableName, Row] = {}
+
     def connect(self, ctx: Context) -> object:
         return server.connect(ctx, self.config)
 
@@ -198,7 +221,7 @@ class Snowflake(CatalogExtractor):
         return server.timeouts(self.config)
 
     def reader(self, ctx: Context) -> SnowflakeReader:
-        return SnowflakeReader(ctx, self)
+        return SnowflakeReader(ctx, self, self._tasks)
 
     def parts(self, ctx: Context) -> list[Part]:
         parts = super().parts(ctx)
@@ -207,25 +230,23 @@ class Snowflake(CatalogExtractor):
             tags = activity.tags(ctx, self.config, [name for _, names in spans for name in names])
             for part, names in spans:
                 part["tags"] = {self.urn(ctx, name): tags[name] for name in names if tags[name]}
-        return parts + ([{"transfers": shadowed_in(parts)}] if self.config.get("query_log") else [])
+        kinds = ("transfers", "recorded") if self.config.get("query_log") else ()
+        return parts + [{"fills": kind, "shadowed": shadowed_in(parts)} for kind in kinds]
 
     def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
-        if "transfers" in part:
-            with self.reader(ctx) as reader:
-                lookup = Lookup(reader.find_tables, self.collects, reader.hides_qualified_names)
-                fills = Fills(ctx, lookup, partial(self.urn, ctx), part["transfers"])
-                try:
-                    fills.add_loads(it for it in activity.loads(ctx, self.config) if self.collects(it[0]))
-                except Denied:
-                    ctx.warn("query_log: loads by COPY were not read; grant the database role SNOWFLAKE.USAGE_VIEWER")
-            yield from fills.records()
-        elif "routines" in part:
-            yield from self._routines(ctx, list(super().extract(ctx, part)), part["routines"])
-        else:
-            for record in super().extract(ctx, part):
-                if tags := part.get("tags", {}).get(record.entity.urn):
-                    set_tags(record, tags)
-                yield record
+        if "fills" in part:
+            yield from self._fills(ctx, part)
+            return
+        for record in super().extract(ctx, part):
+            properties = record.entity.properties
+            if "routines" in part:
+                routines.complete(record, self._tasks.get(self.name_in(ctx, record.entity.urn, "procedure")))
+            if tags := part.get("tags", {}).get(record.entity.urn):
+                set_tags(record, tags)
+            # A view that is read only through another view is not recorded.
+            if "usage" in part and properties["kind"] == "view" and not properties["profile"]["usage_count"]:
+                del properties["profile"]["usage_count"]
+            yield record
 
     def record(self, ctx: Context, table: Table) -> Record:
         record = super().record(ctx, table)
@@ -233,11 +254,17 @@ class Snowflake(CatalogExtractor):
             edge.properties["columns"] = [{"name": name, "from": [name]} for name in edge.properties["uses"]]
         return record
 
-    def _routines(self, ctx: Context, records: list[Record], database: str) -> list[Record]:
-        has_tasks = any(record.entity.properties["kind"] == "task" for record in records)
+    def _fills(self, ctx: Context, part: Part) -> Iterator[Record]:
         with self.reader(ctx) as reader:
-            rows = reader.shown("TASKS", database) if has_tasks else {}
-        return [routines.complete(it, rows.get(self.name_in(ctx, it.entity.urn, "procedure"))) for it in records]
+            lookup = Lookup(reader.find_tables, self.collects, reader.hides_qualified_names)
+            fills = Fills(ctx, lookup, partial(self.urn, ctx), part["shadowed"])
+            if part["fills"] == "recorded":
+                add_recorded(ctx, fills, activity.writes(ctx, self.config))
+            else:
+                fills.add_loads(it for it in activity.loads(ctx, self.config) if self.collects(it[0]))
+                stages = cache(partial(activity.stages, ctx, self.config))
+                fills.add_unloads(unloads(ctx, activity.unloads(ctx, self.config), stages), self.dialect)
+        return fills.records()
 
     def databases(self, ctx: Context, ask: Ask) -> list[str]:
         return [row["name"] for row in show.pages(ask, "DATABASES")]

@@ -39,28 +39,40 @@ class SnowflakeReader(QueryReader):
     hides_qualified_names = has_routines = True
     why_no_sql = "only its owner may see the SQL of a secure view"
 
-    def __init__(self, ctx: Context, queries: CatalogExtractor) -> None:
+    def __init__(self, ctx: Context, queries: CatalogExtractor, tasks: dict[TableName, Row]) -> None:
+        """`tasks` is given what `SHOW` says of each task that is read."""
         super().__init__(ctx, queries)
-        #: The rows of `SHOW`, and the procedures, of each database.
-        self.shown = cache(self._show)
-        self._procedures = cache(lambda database: routines.procedures(self.ask, database))
+        self._tasks, self._shown = tasks, cache(self._show)
+        #: Of each database whose routines have all been read.
+        self._procedures: dict[str, list[Routine]] = {}
 
     def names(self, places: list[TableName]) -> list[TableName]:
         found = super().names(places)
-        return found + [name for it in sorted({it.database for it in places}) for name in self.shown("STREAMS", it)]
+        return found + [name for it in sorted({it.database for it in places}) for name in self._shown("STREAMS", it)]
 
     def describe(self, names: list[TableName]) -> dict[TableName, Table]:
         tables = super().describe(names)
-        return tables | self._streams([name for name in names if name not in tables])
+        with suppress(Denied):  # Their schema was dropped just now.
+            tables |= self._streams(
+                dict(show.rows_about(self.ask, "STREAMS", [it for it in names if it not in tables]))
+            )
+        return tables
 
     def columns(self, names: list[TableName]) -> dict[TableName, list[str]]:
         found = super().columns(names)
-        more = self._streams([name for name in names if name not in found])
+        others = (name for name in names if name not in found)
+        more = self._streams({it: row for it in others if (row := self._shown("STREAMS", it.database).get(it))})
         return found | {name: [column["name"] for column in stream.columns] for name, stream in more.items()}
 
     def routines(self, database: str, names: set[str] | None = None) -> list[Routine]:
-        tasks = {} if names else self.shown("TASKS", database)
-        return [*self._procedures(database), *(routines.task(database, tasks[name]) for name in sorted(tasks))]
+        if database in self._procedures:
+            return self._procedures[database]
+        found = routines.procedures(self.ask, database, names or (), self.schemas)
+        if names:
+            return found
+        self._procedures[database], tasks = found, self._show("TASKS", database)
+        self._tasks.update(tasks)
+        return [*found, *(routines.task(database, tasks[name]) for name in sorted(tasks))]
 
     def why_keep_routine(self, name: TableName) -> str | None:
         try:
@@ -98,9 +110,7 @@ class SnowflakeReader(QueryReader):
             return show.in_database(self.ask, what, database, self.schemas)
         return {}
 
-    def _streams(self, names: list[TableName]) -> dict[TableName, Table]:
-        """Those of the names that are streams."""
-        rows = {name: row for name in names if (row := self.shown("STREAMS", name.database).get(name))}
+    def _streams(self, rows: dict[TableName, Row]) -> dict[TableName, Table]:
         sources = {name: source for name, row in rows.items() if (source := streams.source_of(row))}
         columns: dict[TableName, list[Column]] = {}
         for _, own in groupby(sorted(filter(self.queries.collects, set(sources.values()))), lambda it: it.database):

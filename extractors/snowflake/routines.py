@@ -1,13 +1,14 @@
 """Procedures and tasks. A task is a routine that takes no arguments, and that nothing calls."""
 
 import re
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import orjson
 
 from meteor_tasks.extractors.snowflake import show
 from meteor_tasks.plugin import Record, present
-from meteor_tasks.plugin.tables import Ask, Routine, Row, TableName
+from meteor_tasks.plugin.tables import Ask, Routine, Row, TableName, TooMuch
 
 _PROCEDURES = """SELECT procedure_schema, procedure_name, argument_signature, procedure_language, procedure_definition,
     comment FROM {database:name}.information_schema.procedures"""
@@ -23,9 +24,19 @@ _SKIPPED = re.compile(rf"\bCOPY\s+INTO\b|\bCALL\s+{_NAME}\.\.", re.I)
 _VARIABLE = re.compile(r"(?<![:\w\"\])]):\s*[A-Za-z_]")
 
 
-def procedures(ask: Ask, database: str) -> list[Routine]:
-    found = []
-    for row in ask(_PROCEDURES, database=database):
+def procedures(
+    ask: Ask, database: str, names: Collection[str], schemas: Callable[[str], Iterable[str]]
+) -> list[Routine]:
+    """Those of these names, or else all."""
+    query, found = _PROCEDURES + (" WHERE procedure_name IN ({names})" if names else " WHERE TRUE"), []
+    try:
+        rows = ask(query, database=database, names=sorted(names))
+    except TooMuch:
+        query += " AND procedure_schema = {schema}"
+        rows = [
+            row for it in schemas(database) for row in ask(query, database=database, names=sorted(names), schema=it)
+        ]
+    for row in rows:
         name = TableName(database, row["procedure_schema"], row["procedure_name"])
         types, language = _types(row["argument_signature"]), row["procedure_language"].lower()
         body = row["procedure_definition"] if language == "sql" else None
@@ -41,7 +52,7 @@ def task(database: str, row: Row) -> Routine:
     return Routine(name, "", "task", "sql", search_path=(name.schema, "PUBLIC"), **more)
 
 
-def complete(record: Record, row: Row | None) -> Record:
+def complete(record: Record, row: Row | None) -> None:
     """Adds what only Snowflake has. `row` is what `SHOW` says of it, if it is a task."""
     properties, types = record.entity.properties, {edge.type for edge in record.edges}
     if row:
@@ -51,7 +62,6 @@ def complete(record: Record, row: Row | None) -> Record:
     # A value is not followed through a `:variable`, here or in a procedure that is called.
     if types >= {"derived_from", "generates"} and ("calls" in types or _VARIABLE.search(properties.get("sql", ""))):
         record.mark_unknown("column_lineage")
-    return record
 
 
 def live_versions(ask: Ask, routine: TableName) -> int | None:

@@ -15,8 +15,8 @@ _SOCKET_SECONDS = 60
 _NO_WAREHOUSE = 606
 # Cancelled, timed out, and an expired session.
 _TRANSIENT = {604, 630, 390111, 390112, 390114}
-# Not there or not authorized, too few privileges, and a share that was withdrawn.
-_DENIED = {2003, 2043, 3001, 3030}
+# Not there or not authorized, too few privileges, a share that was withdrawn, and a feature that the edition lacks.
+_DENIED = {2003, 2043, 3001, 3030, 2}
 # From the information schema, and from SHOW.
 _TOO_MUCH = {90030, 90153}
 # As versions 4 and 5 of the connector put it. Neither has one class or code for these.

@@ -10,6 +10,8 @@ from meteor_tasks.plugin import Permanent
 from meteor_tasks.plugin.tables import Ask, Denied, Row, Table, TableName, TooMuch
 
 _LIMIT = 10_000
+#: A page that holds what one part asks about, and not much more.
+_FEW = 1000
 #: What `CatalogExtractor` calls the columns of `SHOW IMPORTED KEYS`.
 _KEY_COLUMNS = {
     "fk_table_name": "table_name",
@@ -19,13 +21,12 @@ _KEY_COLUMNS = {
 }
 
 
-def pages(ask: Ask, what: str, **values: object) -> Iterator[Row]:
-    """Every row of a `SHOW` that is ordered by name."""
-    cursor = None
+def pages(ask: Ask, what: str, cursor: str = "", size: int = _LIMIT, **values: object) -> Iterator[Row]:
+    """Every row of a `SHOW` that is ordered by name, after the name `cursor`."""
     while True:
-        rows = ask(f"SHOW {what} LIMIT {_LIMIT}" + (" FROM {cursor}" if cursor else ""), cursor=cursor, **values)
+        rows = ask(f"SHOW {what} LIMIT {size}" + (" FROM {cursor}" if cursor else ""), cursor=cursor, **values)
         yield from rows
-        if len(rows) < _LIMIT:
+        if len(rows) < size:
             return
         if rows[-1]["name"] == cursor:
             raise Permanent(f"SHOW {ask.syntax.fill(what, values)[0]} gave the same page twice")
@@ -36,7 +37,10 @@ def in_database(ask: Ask, what: str, database: str, schemas: Callable[[str], Ite
     """The next page starts from a bare name, so a database that has several pages is asked a schema at a time."""
     rows = ask(f"SHOW {what} IN DATABASE {{database:name}} LIMIT {_LIMIT}", database=database)
     if len(rows) >= _LIMIT:
-        each = (pages(ask, what + " IN SCHEMA {schema:name}", schema=(database, it)) for it in schemas(database))
+        each = (
+            pages(ask, what + " IN SCHEMA {schema:name}", size=_LIMIT, schema=(database, it))
+            for it in schemas(database)
+        )
         rows = [row for own in each for row in own]
     return {TableName(database, row["schema_name"], row["name"]): row for row in rows}
 
@@ -48,17 +52,21 @@ def table_named(text: str) -> TableName | None:
 
 def add_definitions(ask: Ask, tables: dict[TableName, Table]) -> None:
     """The information schema gives a view's SQL only to its owner. `SHOW` gives it to all, unless it is secure."""
-    for name, row in _rows_about(ask, "VIEWS", [it for it in tables.values() if it.kind.endswith("view")]):
+    bare = [table for table in tables.values() if not table.sql]
+    for name, row in rows_about(ask, "VIEWS", [it.name for it in bare if it.kind.endswith("view")]):
         tables[name].sql = row["text"] or ""
-    for name, row in _rows_about(ask, "DYNAMIC TABLES", [it for it in tables.values() if it.extra["is_dynamic"]]):
+    for name, row in rows_about(ask, "DYNAMIC TABLES", [it.name for it in bare if it.extra["is_dynamic"]]):
         tables[name].sql, tables[name].extra["target_lag"] = row.get("text") or "", row.get("target_lag")
 
 
-def _rows_about(ask: Ask, what: str, tables: list[Table]) -> Iterator[tuple[TableName, Row]]:
-    """Those of the tables that have no SQL yet."""
-    for schema, names in groupby(sorted(it.name for it in tables if not it.sql), lambda name: name[:2]):
-        lacking = {name.table: name for name in names}
-        for row in pages(ask, what + " IN SCHEMA {schema:name}", schema=schema):
+def rows_about(ask: Ask, what: str, names: list[TableName]) -> Iterator[tuple[TableName, Row]]:
+    """It starts just before the first name. Only if one is still lacking at the end is the whole schema listed."""
+    for schema, own in groupby(sorted(names), lambda name: name[:2]):
+        lacking = {name.table: name for name in own}
+        starts = dict.fromkeys([min(lacking)[:-1], ""])
+        for row in (
+            row for it in starts for row in pages(ask, what + " IN SCHEMA {schema:name}", it, _FEW, schema=schema)
+        ):
             if name := lacking.pop(row["name"], None):
                 yield name, row
             if not lacking:

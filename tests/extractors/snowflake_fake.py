@@ -52,6 +52,9 @@ class FakeAccount:
         self.most_columns, self.refusal, self.is_object_viewer = LIMIT, None, False
         #: Databases that no listing shows, and that hold what SHOP does.
         self.aliases = []
+        #: The views of ACCOUNT_USAGE that it has: None for one that is empty, or else how it is refused.
+        self.history = {}
+        self.most_procedures, self.rows_sent = LIMIT, 0
         self.db = sqlite3.connect(":memory:", check_same_thread=False)
         self.db.executescript(SCHEMA)
 
@@ -103,6 +106,9 @@ class FakeAccount:
             raise Refusal("090153", "The result set size exceeded the max number of rows(10000)")
         if ".columns" in query and len(rows) > self.most_columns:
             raise Refusal("090030", "Information schema query returned too much data.")
+        if ".procedures" in query and len(rows) > self.most_procedures:
+            raise Refusal("090030", "Information schema query returned too much data.")
+        self.rows_sent += len(rows)
         sizes = {"length": None, "precision": 38, "scale": 0, "nullable": True}
         types = ["fixed" if rows and isinstance(rows[0][n], int) else "text" for n in range(len(names))]
         return {
@@ -120,6 +126,10 @@ class FakeAccount:
             query = query.replace(f'"{alias}"', '"SHOP"')
         if query.startswith("SHOW DATABASES"):
             return "SELECT column1 name FROM (VALUES ('LOCKED'), ('SHOP'), ('SNOWFLAKE'), ('SNOWFLAKE_SAMPLE_DATA'))"
+        if (view := re.search(r"account_usage\.(\w+)", query)) and view[1] in self.history:
+            if self.history[view[1]]:
+                raise Refusal(*self.history[view[1]])
+            return "SELECT 1 WHERE 0"
         if self.is_object_viewer and re.search(r"account_usage\.(tables|streams|tasks|procedures)", query):
             return query.replace("snowflake.account_usage.", "usage_")
         if found := re.fullmatch(r'SHOW (STREAMS|TASKS) IN DATABASE "SHOP" LIMIT (\d+)', query):

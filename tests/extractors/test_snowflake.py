@@ -435,6 +435,39 @@ HISTORY = [
     ("insert into sales.next select id from orders", "INSERT", None, "SUCCESS", 2),
     ("alter table sales.next swap with sales.swapped", "ALTER"),
     ("create table sales.cloned clone sales.daily", "CREATE_TABLE"),
+    *(
+        (f"/* s3cr */ copy into {text} credentials = (aws_secret_key = 's3cr')", "UNLOAD")
+        for text in (
+            "@out/ids/2026/01/ from (select id from orders where note = ')s3cr') header = true",
+            "@shop.public.out/ids/day=2/ from (select id from sales.daily)",
+            """'@sales."My stage"/all rows/' from sales.totals""",
+            "'azure://acct.blob.core.windows.net/out/ids' from (select d.id from sales.daily d, gone)",
+            *(f"@{stage} from orders" for stage in ("inside", "~/mine", "%orders", "dropped")),
+        )
+    ),
+]
+
+
+def used(table, *columns, domain="Table"):
+    listed = [{"columnName": it} if isinstance(it, str) else it for it in columns]
+    return {"objectDomain": domain, "objectName": f"SHOP.{table}", "columns": listed}
+
+
+def filled(table, source):
+    origins = [{"objectDomain": "Table", "objectName": f"SHOP.{source}", "columnName": "ID"}]
+    origins.append({"objectDomain": "FUNCTION", "objectName": "SHOP.PUBLIC.F"})
+    return used(f"SALES.{table}", {"columnName": "ID", "directSources": origins})
+
+
+ORDERS, CUT = used("PUBLIC.ORDERS", "ID", "NOTE"), {"objectDomain": "TRUNCATED", "objectName": "TRUNCATED"}
+BY_VARIABLE = "insert into sales.named select id from identifier(:source)"
+#: The text of a statement, with what ACCESS_HISTORY says that it read and wrote.
+RECORDED = [
+    ("insert into sales.long select id from orders".ljust(100_000), [ORDERS], filled("LONG", "PUBLIC.ORDERS")),
+    (BY_VARIABLE, [used("SALES.DAILY", "ID")], filled("NAMED", "SALES.DAILY")),
+    (BY_VARIABLE, [used("SALES.CLONED", "TRUNCATED")], used("SALES.NAMED", "TRUNCATED")),
+    ("insert into sales.odd select id from from from 's3cr'", [ORDERS, used("SALES.STAGED"), CUT], used("SALES.ODD", "ID")),
+    (FILL.format("s3cr"), [ORDERS], filled("TOTALS", "PUBLIC.ORDERS")),
 ]
 
 
@@ -444,8 +477,10 @@ def history(fakesnow):
     with module("snowflake.connector").connect(**dsn.parse(SecretUrl(fakesnow))) as admin:
         run, home = admin.cursor().execute, "snowflake.account_usage"
         run("CREATE TABLE shop.sales.totals (id INT, total INT)")
-        for name in ("staged", "daily", "renamed", "swapped", "cloned", "loaded"):
+        for name in ("staged", "daily", "renamed", "swapped", "cloned", "loaded", "long", "odd", "named"):
             run(f"CREATE TABLE shop.sales.{name} (id INT)")
+        run("CREATE VIEW shop.sales.unread AS SELECT 1 AS id")
+        run("CREATE TABLE shop.sales.changes (id INT)")
         run("CREATE DATABASE snowflake")
         run(f"CREATE SCHEMA {home}")
         run("USE DATABASE shop")
@@ -459,17 +494,33 @@ def history(fakesnow):
                 (str(n), *row, *(None, "SUCCESS", 1)[len(row) - 2 :]),
             )
         run(f"""CREATE TABLE {home}.access_history (query_id TEXT, query_start_time TIMESTAMP_LTZ,
-            direct_objects_accessed ARRAY, base_objects_accessed ARRAY)""")
+            direct_objects_accessed ARRAY, base_objects_accessed ARRAY, objects_modified ARRAY)""")
         orders, notes = ("Table", "SHOP.PUBLIC.ORDERS"), ("View", "SHOP.SALES.NOTES")
         odd, stage = ("Table", 'SHOP.SALES."Items.eu 100%"'), ("Stage", "SHOP.SALES.ORDERS")
         reads = [(1, orders, orders), (2, notes, orders), (31, orders, orders), (1, odd, stage)]
+        reads.append((1, ("Stream", "SHOP.SALES.CHANGES"), stage))
         for n, (age, *objects) in enumerate(reads):
             lists = [json.dumps([{"objectDomain": domain, "objectName": name}]) for domain, name in objects]
             run(
                 f"""INSERT INTO {home}.access_history
-                SELECT %s, DATEADD(day, -%s, CURRENT_TIMESTAMP()), PARSE_JSON(%s), PARSE_JSON(%s)""",
-                (str(n), age, *lists),
+                SELECT %s, DATEADD(day, -%s, CURRENT_TIMESTAMP()), PARSE_JSON(%s), PARSE_JSON(%s), NULL""",
+                (f"read {n}", age, *lists),
             )
+        for n, (text, accessed, modified) in enumerate(RECORDED):
+            moment = "DATEADD(day, -2, CURRENT_TIMESTAMP())"
+            run(
+                f"""INSERT INTO {home}.query_history
+                SELECT %s, %s, 'INSERT', NULL, 'SUCCESS', {moment}, 'SHOP', 'PUBLIC'""",
+                (f"write {n}", text),
+            )
+            run(
+                f"INSERT INTO {home}.access_history SELECT %s, {moment}, PARSE_JSON(%s), NULL, PARSE_JSON(%s)",
+                (f"write {n}", json.dumps(accessed), json.dumps([modified])),
+            )
+        run(f"""CREATE TABLE {home}.stages AS SELECT 'SHOP' AS stage_catalog, column1 AS stage_schema,
+            column2 AS stage_name, column3 AS stage_url, column4::DATE AS deleted
+            FROM VALUES ('PUBLIC', 'OUT', 's3://out/shop/', NULL), ('PUBLIC', 'OUT', 's3://old/', '2026-01-01'),
+                ('SALES', 'My stage', 'gcs://out', NULL), ('PUBLIC', 'INSIDE', NULL, NULL)""")
         run(f"""CREATE TABLE {home}.copy_history AS SELECT 'SHOP' AS table_catalog_name, 'SALES' AS table_schema_name,
             column1 AS table_name, column2 AS stage_location, column3 AS status, CURRENT_TIMESTAMP() AS last_load_time
             FROM VALUES ('LOADED', 's3://raw/shop/2026/01/', 'Loaded'), ('LOADED', 's3://raw/shop/day=2/', 'Loaded'),
@@ -488,11 +539,18 @@ def history(fakesnow):
     return {"connection_url": fakesnow.replace("/?", "/shop/public?")}
 
 
-def test_each_distinct_statement_that_succeeded_and_is_whole_is_a_query(history):
-    outcome = run_extractor(Snowflake, history | {"query_log": "true"})
-    queries = {
-        edges_of(it)[-1][1].removeprefix("SHOP.SALES."): it for it in outcome.records if it.entity.type == "query"
-    }
+@pytest.fixture(scope="module")
+def logged(history):
+    return run_extractor(Snowflake, history | {"query_log": "true"})
+
+
+def queries_of(outcome, *starts):
+    return {edges_of(it)[-1][1]: it for it in outcome.records if it.entity.name.startswith(starts)}
+
+
+def test_each_distinct_statement_that_succeeded_and_is_whole_is_a_query(logged):
+    outcome = logged
+    queries = {name.removeprefix("SHOP.SALES."): it for name, it in queries_of(logged, "query ", "copy ").items()}
     merge, fill = [record for record in outcome.records if record.entity.name == "query into SHOP.SALES.TOTALS"]
     assert {name: [to for _, to in edges_of(it)[:-1]] for name, it in queries.items()} == {
         **{name: ["SHOP.ORDERS"] for name in ("TOTALS", "DAILY", "RENAMED", "SWAPPED")},
@@ -509,19 +567,61 @@ def test_each_distinct_statement_that_succeeded_and_is_whole_is_a_query(history)
     assert not fill.unknown and fill.entity.properties["profile"]["last_used"].endswith("Z")
     # STAGED is a table, and was also the name of a temporary one.
     assert edges_of(merge) == [("generates", "SHOP.SALES.TOTALS")] and "lineage" in merge.unknown
-    assert "1 logged statements were cut off at 100,000 characters, so their lineage is missing" in outcome.warnings
+    assert "2 logged statements were cut off at 100,000 characters, so their SQL was not traced" in outcome.warnings
     assert "s3cr" not in str(outcome.records) + str(outcome.warnings)
+
+
+def test_what_cannot_be_traced_has_the_lineage_that_snowflake_recorded(logged):
+    def reads(table):
+        return {it.target_urn.removeprefix(URN): it.properties for it in found[f"SHOP.SALES.{table}"].edges[:-1]}
+
+    def flow(table):
+        return [{"name": "ID", "into": f"{URN}SHOP.SALES.{table}", "from": ["ID"]}]
+
+    found = queries_of(logged, "recorded ")
+    assert {name: it.unknown for name, it in found.items()} == {
+        "SHOP.SALES.LONG": ["column_lineage"],
+        "SHOP.SALES.NAMED": ["column_lineage"],
+        "SHOP.SALES.ODD": ["column_lineage", "lineage"],
+    }
+    assert reads("LONG") == {"SHOP.ORDERS": {"columns": flow("LONG"), "uses": ["ID", "NOTE"]}}
+    assert reads("NAMED") == {"SHOP.SALES.CLONED": {}, "SHOP.SALES.DAILY": {"columns": flow("NAMED"), "uses": ["ID"]}}
+    assert reads("ODD") == {"SHOP.ORDERS": {"uses": ["ID", "NOTE"]}}
+    assert "1 logged statements could not be understood, so their lineage is missing" in logged.warnings
+
+
+def test_an_unload_generates_the_files_at_its_stage(logged):
+    found = {urn.removeprefix("urn:files:"): it for urn, it in queries_of(logged, "unload ").items()}
+    assert {urn: ([to for _, to in edges_of(it)[:-1]], "lineage" in it.unknown) for urn, it in found.items()} == {
+        "s3:table:out/shop/ids": (["SHOP.ORDERS", "SHOP.SALES.DAILY"], False),
+        "gs:table:out/all rows": (["SHOP.SALES.TOTALS"], False),
+        "az:table:out@acct/ids": (["SHOP.SALES.DAILY"], True),
+    }
+    ids = {"columns": [{"name": "ID", "from": ["ID"]}], "uses": ["ID", "NOTE"]}
+    assert found["s3:table:out/shop/ids"].edges[0].properties == ids
+    assert "1 unloads were left unlinked: their stages are gone, temporary or hidden" in logged.warnings
+
+
+@pytest.mark.parametrize("refusal", [None, ("000002", "Unsupported feature 'ACCESS_HISTORY'.")])
+def test_an_account_without_access_history_works_and_says_so(account, refusal):
+    account.add("PUBLIC", "T")
+    account.history = {"query_history": None, "access_history": refusal}
+    outcome = run_extractor(Snowflake, account.config | {"query_log": True, "usage": True})
+    assert (len(outcome.records), outcome.errors) == (1, [])
+    assert [it.partition(":")[0] for it in outcome.warnings if "Enterprise Edition" in it] == ["usage", "query_log"]
+    assert any("SNOWFLAKE.USAGE_VIEWER" in it for it in outcome.warnings)
 
 
 def test_usage_comes_from_the_access_history_in_whichever_part_a_table_is(history):
     records = run_extractor(Snowflake, history | {"usage": "true", "part_size": 3}).records
     profiles = {record.entity.urn.removeprefix(URN): record.entity.properties["profile"] for record in records}
     assert {name: it["usage_count"] for name, it in profiles.items() if "last_used" in it} == {
-        "SHOP.ORDERS": 2,
+        "SHOP.ORDERS": 5,
+        **{f"SHOP.SALES.{name}": 1 for name in ("CLONED", "DAILY", "STAGED", "CHANGES")},
         "SHOP.SALES.NOTES": 1,
         'SHOP.SALES."Items.eu 100%"': 1,
     }
-    assert profiles["SHOP.SALES.ORDERS"]["usage_count"] == 0
+    assert profiles["SHOP.SALES.ORDERS"]["usage_count"] == 0 and "usage_count" not in profiles["SHOP.SALES.UNREAD"]
 
 
 def test_a_table_has_its_own_tags_and_those_of_its_schema_and_database(history):

@@ -112,6 +112,26 @@ def test_streams_that_fill_several_pages_all_arrive(shop, monkeypatch):
     assert sum(record.entity.properties["kind"] == "stream" for record in records) == 13
 
 
+def test_procedures_that_are_too_much_at_once_are_read_by_schema(shop):
+    shop.insert("procedures", "PUBLIC", "OTHER", "()", "SELECT 1")
+    shop.most_procedures = 1
+    assert {"OTHER", "ROLL_UP"} <= by_name(shop).keys()
+
+
+def test_a_part_lists_only_the_views_and_streams_near_its_own(shop, monkeypatch):
+    def rows_sent(count):
+        for n in range(count):
+            shop.add(f"S{count}", f"V{n:03}", sql="select 1")
+            shop.insert("show_streams", f"S{count}", f"W{n:03}", "SHOP.PUBLIC.ORDERS", "Table")
+        shop.rows_sent = 0
+        config = shop.config | {"part_size": 20, "include": {"databases": "SHOP", "schemas": f"S{count}"}}
+        assert len(run_extractor(Snowflake, config).records) == 2 * count
+        return shop.rows_sent
+
+    monkeypatch.setattr(show, "_FEW", 25)
+    assert rows_sent(40) * 6 > rows_sent(200)
+
+
 def test_they_are_removed_only_once_the_account_says_that_they_were_dropped(shop):
     before = run_extractor(Snowflake, shop.config)
     shop.db.executescript("DELETE FROM show_streams; DELETE FROM show_tasks; DELETE FROM procedures")
