@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -25,7 +25,8 @@ _TRANSFERS = _DISTINCT.replace("@kinds", "h.query_type IN ('COPY', 'LOAD', 'UNLO
     "@shape", "MD5(h.query_text), CASE WHEN LENGTH(h.query_text) > 2000 THEN h.query_id END"
 )
 _TEXTS = "SELECT t.query_id, t.sequence, t.text FROM sys_query_text t WHERE t.query_id IN ({ids})"
-_TEXTS_AT_ONCE = 500
+_FILES = "SELECT DISTINCT query_id, TRIM(file_name) AS path FROM sys_load_detail WHERE query_id IN ({ids})"
+_IDS_AT_ONCE = 500
 
 _READS = f"""SELECT TRIM(h.database_name) AS db, d.table_id, COUNT(DISTINCT h.query_id) AS queries, {_LAST} AS last_used
     FROM sys_query_history h JOIN sys_query_detail d ON d.query_id = h.query_id
@@ -50,11 +51,19 @@ class Log:
             raise NoLog("the user sees only its own statements; run ALTER USER ... SYSLOG ACCESS UNRESTRICTED")
 
     def statements(self) -> Iterator[Logged]:
-        return self._with_texts(_FILLS)
+        return (logged for _, logged in self._with_texts(_FILLS))
 
-    def transfers(self) -> Iterator[Logged]:
-        """Each COPY and UNLOAD."""
+    def transfers(self) -> Iterator[tuple[int, Logged]]:
+        """Each COPY and UNLOAD, with the id of its last run."""
         return self._with_texts(_TRANSFERS)
+
+    def files(self, copies: Iterable[int]) -> dict[int, list[str]]:
+        """Those that each of these runs of COPY read. The view cuts a path off at 256 characters."""
+        found = defaultdict(list)
+        for ids in chunks(copies, _IDS_AT_ONCE):
+            for row in self._ask(_FILES.format(ids=", ".join(map(str, ids)))):
+                found[row["query_id"]].append(row["path"])
+        return found
 
     def reads(self) -> Iterator[tuple[TableName, int, datetime]]:
         """Each table that was scanned, with the number of queries and the time of the last."""
@@ -66,15 +75,15 @@ class Log:
                         name = TableName(database, table["nspname"], table["relname"])
                         yield name, row["queries"], datetime.fromtimestamp(row["last_used"], UTC)
 
-    def _with_texts(self, query: str) -> Iterator[Logged]:
+    def _with_texts(self, query: str) -> Iterator[tuple[int, Logged]]:
         """A text is logged in pieces. They are joined here, since LISTAGG stops at 64 KB."""
-        for rows in chunks(self._ask(query, since=self._since), _TEXTS_AT_ONCE):
+        for rows in chunks(self._ask(query, since=self._since), _IDS_AT_ONCE):
             pieces: dict[int, dict[int, str]] = defaultdict(dict)
             for piece in self._ask(_TEXTS.format(ids=", ".join(str(int(row["id"])) for row in rows))):
                 pieces[piece["query_id"]][piece["sequence"]] = piece["text"] or ""
             for row in rows:
                 if (own := pieces[row["id"]]) and sorted(own) == list(range(len(own))):
                     text = re.sub(r"\\([nr\\])", lambda it: _ESCAPES[it[1]], "".join(own[n] for n in sorted(own)))
-                    yield Logged(text, row["db"], "", datetime.fromtimestamp(row["last_run"], UTC))
+                    yield int(row["id"]), Logged(text, row["db"], "", datetime.fromtimestamp(row["last_run"], UTC))
                 else:
                     self._ctx.warn_count("logged statements have lost their text, so their lineage is missing")

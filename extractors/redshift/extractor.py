@@ -14,6 +14,7 @@ from meteor_tasks.extractors.redshift.transfers import add_transfers
 from meteor_tasks.plugin import Context, Duration, Edge, Part, Permanent, Record, Secret, Url, dotted, split_table_urn
 from meteor_tasks.plugin.lineage import TableRef, ToolConnection, Warehouses, warehouses_field
 from meteor_tasks.plugin.tables import (
+    PATHS_MANUAL,
     Ask,
     CatalogConfig,
     CatalogExtractor,
@@ -42,7 +43,7 @@ def _name(doc: str, **metadata: Any) -> fields.String:
 
 
 class Redshift(CatalogExtractor):
-    """Tables and views from every database of an Amazon Redshift cluster or Serverless workgroup.
+    __doc__ = f"""Tables, views and procedures from every database of an Amazon Redshift cluster or Serverless workgroup.
 
     It runs a few bulk queries on the catalog for each part, and never reads a row of a table. It connects in one of
     these ways:
@@ -86,8 +87,16 @@ class Redshift(CatalogExtractor):
     `--allow-removals`. So is a table of an external schema, which Lake Formation can hide without Redshift knowing.
 
     With `cluster_id`, URNs are Meteor's, and the scope plays no part. Without it they are
-    `urn:redshift:{scope}:table:{database}[.{schema}].{table}`. `cluster_id` may stand beside `connection_url`, so
+    `urn:redshift:{{scope}}:table:{{database}}[.{{schema}}].{{table}}`. `cluster_id` may stand beside `connection_url`, so
     that a recipe keeps its URNs when it stops using the Data API.
+
+    ### Procedures
+
+    With `column_lineage` or `query_log`, each is a [`procedure`](../../lineage.md#routines-triggers-and-policies) with
+    the edges of its SQL and of the procedures that it calls. They take one query on `PG_PROC_INFO` for each database, and
+    no grant. A missing one is removed as a table is. A name without a schema is linked only if one table of the database
+    fits. Its lineage is marked as unknown if it has `EXECUTE`, `COPY`, `UNLOAD`, `ALTER TABLE ... APPEND`, `%TYPE` or
+    `:= ... FROM`, or is over 60,000 bytes long on the Data API. `query_log` has the statements that it ran.
 
     ### External tables
 
@@ -104,12 +113,14 @@ class Redshift(CatalogExtractor):
     | Statements | Query |
     |---|---|
     | `INSERT`, `MERGE`, `UPDATE`, `CREATE TABLE ... AS` | One for each distinct statement, however long. |
-    | `COPY` from S3 | One for each table, `derived_from` the [files](files.md) table at each path. A `COPY` by a manifest is only counted in a warning, and one into a temporary table is not followed. |
-    | `UNLOAD` | One for each path, which `generates` the files table there. It has column lineage. |
+    | `COPY` from S3 | One for each table, `derived_from` the files at each path. One into a temporary table is not followed. |
+    | `COPY` by a manifest | The same, for the files that its last run read, from `SYS_LOAD_DETAIL`. If that has lost them, the lineage is unknown. |
+    | `UNLOAD` | One for each path, which `generates` the files there. It has column lineage. |
 
-    A path is cut where it changes from run to run: at a folder that is a partition, a date or a number, or at a file
-    whose name has four digits in a row. The log does not have the search path, so a name without a schema is linked only
-    if one table of the database fits. The bodies of procedures are not read.
+    {PATHS_MANUAL}
+
+    The log does not have the search path, so a name without a schema is linked only if one table of the database fits.
+    `ALTER TABLE ... APPEND` is not followed.
 
     `usage` gives a stored table `usage_count` and `last_used`, from the queries that scanned it, also through a view. A
     query that was answered from the cache does not count. With `GRANT SELECT ON svv_table_info`, a table that is not
@@ -129,17 +140,20 @@ class Redshift(CatalogExtractor):
     tags = ("database", "sql", "aws")
     tested_against = (
         "a real PostgreSQL 15 with stand-ins for Redshift's own system views, both directly and behind a fake Data API"
-        " that is held to botocore's model; and Meteor's recorded output. Not Redshift itself: the stand-ins for"
-        " its log follow its documentation and what other collectors have recorded"
+        " that is held to botocore's model; and Meteor's recorded output. Not Redshift itself. The stand-ins' columns"
+        " were checked against Redshift's documentation and against the queries of DataHub, OpenMetadata and others."
+        " Not confirmed: `oidvectortypes` and `obj_description` on `PG_PROC_INFO`, whose failure is only a warning"
     )
     entities = {
         "table": "urn:redshift:{cluster_id}:table:{cluster_id}.{database}[.{schema}].{table}",
         "query": "urn:redshift:{cluster_id}:query:{fingerprint}",
+        "procedure": "urn:redshift:{cluster_id}:procedure:{database}[.{schema}].{procedure}({types})",
     }
     edges = {
         "references": "table → table",
-        "derived_from": "view, external table or query → table",
-        "generates": "query → table",
+        "derived_from": "view, external table, query or procedure → table",
+        "generates": "query or procedure → table",
+        "calls": "procedure → procedure",
     }
     system_databases = ("template0", "template1", "padb_harvest", "sys:internal", "awsdatacatalog")
 
@@ -226,9 +240,9 @@ class Redshift(CatalogExtractor):
             with self.reader(ctx) as reader:
                 lookup = Lookup(reader.find_tables, self.collects)
                 fills = Fills(self._own(ctx), lookup, partial(self.urn, ctx), part["transfers"])
-                add_transfers(ctx, fills, reader.log().transfers())
+                add_transfers(ctx, fills, reader.log())
             yield from fills.records()
-        elif "queries" in part:
+        elif "start" not in part:
             yield from map(self._with_cluster_urns, super().extract(self._own(ctx), part))
         else:
             for record in super().extract(ctx, part):
@@ -321,28 +335,28 @@ class Redshift(CatalogExtractor):
     # Meteor's URN is PostgreSQL's, with the cluster as the scope and again before the database.
 
     def urn(self, ctx: Context, name: TableName, kind: str = "table") -> str:
-        if "cluster_id" not in self.config:
-            return super().urn(ctx, name, kind)
+        if "cluster_id" not in self.config or kind != "table":
+            return super().urn(self._own(ctx), name, kind)
         return self._urn_start + dotted(name.database, None if name.schema == "public" else name.schema, name.table)
 
     def name_in(self, ctx: Context, urn: str, kind: str = "table") -> TableName:
-        if "cluster_id" not in self.config:
-            return super().name_in(ctx, urn, kind)
+        if "cluster_id" not in self.config or kind != "table":
+            return super().name_in(self._own(ctx), urn, kind)
         path = split_table_urn("postgres", "", urn.replace(self._urn_start, "urn:postgres::table:", 1), kind) or ()
         return TableName(*path) if len(path) == 3 else TableName("", "", "")
 
     def _own(self, ctx: Context) -> Context:
         return replace(ctx, scope=self.config.get("cluster_id", ctx.scope))
 
-    def _with_cluster_urns(self, query: Record) -> Record:
+    def _with_cluster_urns(self, record: Record) -> Record:
         """The kit has named its tables with the cluster as the scope alone."""
         if "cluster_id" in self.config:
             plain = f"urn:redshift:{self.config['cluster_id']}:table:"
-            for edge in query.edges:
+            for edge in record.edges:
                 edge.target_urn = edge.target_urn.replace(plain, self._urn_start, 1)
                 for column in edge.properties.get("columns", ()):
                     column["into"] = column["into"].replace(plain, self._urn_start, 1)
-        return query
+        return record
 
     @property
     def _urn_start(self) -> str:

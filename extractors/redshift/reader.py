@@ -1,4 +1,4 @@
-"""What Redshift is asked beside its tables: its log, which databases are shared, and whether a table was dropped.
+"""What Redshift is asked beside its tables: procedures, its log, which databases are shared, and what was dropped.
 
 The catalog shows every local table to every user, unless metadata security is on. Then it does so only to superusers
 and to roles with `ACCESS CATALOG`.
@@ -11,8 +11,18 @@ from functools import cached_property
 from itertools import groupby
 
 from meteor_tasks.extractors.redshift import activity, catalog
+from meteor_tasks.extractors.redshift.procedures import procedures
 from meteor_tasks.plugin import Permanent
-from meteor_tasks.plugin.tables import Denied, Logged, QueryReader, TableName, query_log_days, service_named
+from meteor_tasks.plugin.tables import (
+    Denied,
+    Inaccessible,
+    Logged,
+    QueryReader,
+    Routine,
+    TableName,
+    query_log_days,
+    service_named,
+)
 
 #: A row from any of these proves that the user sees the whole catalog.
 _SEES_ALL = (
@@ -21,10 +31,15 @@ _SEES_ALL = (
     """SELECT 1 FROM svv_system_privileges p JOIN svv_user_grants g ON g.role_id = p.identity_id
     WHERE p.system_privilege = 'ACCESS CATALOG' AND p.identity_type = 'role' AND g.user_name = current_user""",
 )
+_MAY_BE_HIDDEN = (
+    "metadata security may hide them from the user; "
+    "run GRANT ACCESS CATALOG TO ROLE for a role that is granted to the user"
+)
 _EXTERNAL_SCHEMAS = "SELECT n.nspname FROM pg_namespace n JOIN pg_external_schema e ON e.esoid = n.oid"
 
 
 class RedshiftReader(QueryReader):
+    has_routines = True
     why_no_sql = "its SQL is hidden, or is too long for the Data API; connection_url has no such limit"
 
     def databases(self) -> list[str]:
@@ -38,9 +53,8 @@ class RedshiftReader(QueryReader):
         return not service_named("redshift").is_system_schema(name.schema)
 
     def why_keep_each(self, names: list[TableName]) -> Iterator[str | None]:
-        if not self._sees_whole_catalog():
-            grant = "run GRANT ACCESS CATALOG TO ROLE for a role that is granted to the user"
-            yield from (f"metadata security may hide them from the user; {grant}" for _ in names)
+        if not self._sees_whole_catalog:
+            yield from (_MAY_BE_HIDDEN for _ in names)
             return
         databases = {*self.databases(), *self._shared}
         for database, group in groupby(names, lambda name: name.database):
@@ -51,6 +65,20 @@ class RedshiftReader(QueryReader):
                 yield from (f"the user may not enter the database {database}" for _ in own)
             else:
                 yield from (_why_keep_external(name) if name.schema in external else None for name in own)
+
+    def routines(self, database: str, names: set[str] | None = None) -> list[Routine]:
+        try:
+            return procedures(self.ask, database, names, is_direct="connection_url" in self.config)
+        except Inaccessible:
+            raise
+        except Permanent as error:
+            # The tables are still wanted.
+            spare = self.queries.urn(self.ctx, TableName(database, "", ""), "procedure") + "."
+            self.ctx.warn(f"the procedures of {database} were not read: {error}", spare=spare)
+            return []
+
+    def why_keep_routine(self, name: TableName) -> str | None:
+        return None if self._sees_whole_catalog else _MAY_BE_HIDDEN
 
     def log(self) -> activity.Log:
         return activity.Log(self.ctx, self.ask, query_log_days(self.config), self.queries.enters)
@@ -66,6 +94,7 @@ class RedshiftReader(QueryReader):
     def _shared(self) -> list[str]:
         return self.ask.column(catalog.SHARED_DATABASES)
 
+    @cached_property
     def _sees_whole_catalog(self) -> bool:
         for query in _SEES_ALL:
             # A server that refuses to show the setting, or a view, has only left that question open.

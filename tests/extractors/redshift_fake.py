@@ -28,6 +28,9 @@ CREATE TABLE sys_query_history (query_id bigint, user_id int, database_name char
     status char(10), start_time timestamp, generic_query_hash char(40), query_text text);
 CREATE TABLE sys_query_text (query_id bigint, sequence int, text text);
 CREATE TABLE sys_query_detail (query_id bigint, step_name char(136), table_id int);
+CREATE TABLE sys_load_detail (query_id int, file_name char(256));
+CREATE VIEW pg_proc_info AS SELECT oid AS prooid, proname, pronamespace, proowner, prokind, pronargs, proargtypes,
+    proargnames, prosrc FROM pg_proc;
 CREATE TABLE settings (name text, setting text);
 CREATE FUNCTION current_setting(text) RETURNS text LANGUAGE sql
     AS 'SELECT coalesce((SELECT setting FROM settings WHERE name = $1), pg_catalog.current_setting($1))';

@@ -215,7 +215,7 @@ def test_what_cannot_be_worked_out_is_unknown(api, database):
         "broken": ["columns"],
         **{name: ["lineage"] for name in ("either", "garbled", "long")},
     }
-    assert [edges_of(it) for it in outcome.records if it.edges] == [{("derived_from", "shop.gone"): {}}]
+    assert [list(edges_of(it)) for it in outcome.records if it.edges] == [[("derived_from", "shop.gone")]]
     assert len(outcome.warnings) == 3
 
 
@@ -227,7 +227,9 @@ def test_a_closed_or_shared_database_is_a_warning_unless_the_recipe_names_it(req
     key = "db_name" if way == "api" else "connection_url"
     config = config | {key: config[key].replace("dev", "home"), "exclude": {"databases": "shop"}}
     outcome = run_extractor(Redshift, config)
-    assert (outcome.errors, sorted(work_of(outcome.ctx).tally.spared)) == ([], [f"{URN}closed.", f"{URN}theirs."])
+    starts = (URN, "urn:redshift:c1:procedure:")
+    spared = {f"{start}{name}." for start in starts for name in ("closed", "theirs")}
+    assert (outcome.errors, set(work_of(outcome.ctx).tally.spared)) == ([], spared)
     errors = run_extractor(Redshift, config | {"include": {"databases": "closed, theirs"}}).errors
     assert "datashare" in errors[0] and "permission denied for database" in errors[1]
 
@@ -340,7 +342,7 @@ def test_a_busy_data_api_is_waited_out_in_place(api):
     replies += [refusal(400, "ActiveStatementsExceededException", "Active statements exceeded the allowed quota")]
     api.fault = lambda *_: replies and replies.pop()
     extractor, ctx = load(Redshift, api.config)
-    assert len(extractor.parts(ctx)) == 1 and not replies
+    assert extractor.parts(ctx)[0]["database"] == "shop" and not replies
 
 
 def test_an_account_that_lacks_meteors_new_permissions_is_told_which(api):
@@ -407,6 +409,15 @@ WORK = """CREATE SCHEMA a; CREATE TABLE src (id int, note text); CREATE VIEW see
     CREATE TABLE a.new (id int UNIQUE); CREATE TABLE a.out (id int REFERENCES a.new (id));
     CREATE TABLE twin (id int); CREATE TABLE a.twin (id int)"""
 ROLE = "IAM_ROLE 'arn:aws:iam::1:role/s3cr'"
+PROCEDURES = """
+CREATE PROCEDURE a.fill(since int, INOUT done int) LANGUAGE plpgsql AS $$
+BEGIN
+    CREATE TEMP TABLE picked AS SELECT id FROM src WHERE id > since AND note <> 's3cr';
+    INSERT INTO a.out SELECT id FROM picked;
+    RAISE INFO 'done';
+END $$;
+CREATE PROCEDURE public.nightly() LANGUAGE plpgsql AS $$ DECLARE n int; BEGIN CALL a.fill(1, n); END $$;
+COMMENT ON PROCEDURE nightly IS 'Every night'"""
 
 
 @pytest.fixture
@@ -438,6 +449,7 @@ def queries_of(outcome):
 def test_each_distinct_statement_that_succeeded_is_a_query(ran, api):
     fill = "INSERT INTO a.out -- s3cr\nSELECT id FROM src WHERE note <> 'it\\'s s3cr {}'"
     ran(fill.format(1), "INSERT", "fill", days=3)
+    ran.sql(PROCEDURES)
     ran(fill.format(2), "INSERT", "fill", days=2)
     ran("CREATE TEMP TABLE stage AS SELECT id FROM public.src", "CTAS", days=4)
     ran("CREATE TABLE a.next AS SELECT id FROM stage", "CTAS", days=3)
@@ -467,7 +479,12 @@ def test_each_distinct_statement_that_succeeded_is_a_query(ran, api):
 def test_copy_and_unload_meet_the_files_of_a_lake(ran):
     for path in ("events/2026/01/01/", "events/day=2/a.gz", "events/part_20260103.csv", "more/users.csv"):
         ran(f"/* load */ COPY src (id, note) FROM 's3://raw/{path}' {ROLE}", "COPY")
-    ran(f"COPY a.out FROM 's3://raw/list' {ROLE} MANIFEST", "COPY")
+    ran(f"COPY a.out FROM 's3://lists/today' {ROLE} MANIFEST", "COPY")
+    for path in ("s3://far/orders/0001_part_00", "s3://far/orders/day=1/a.gz", "s3://near/one.csv", "s3://lists/today"):
+        ran.sql("INSERT INTO sys_load_detail VALUES (%s, %s)", [ran.count, path])
+    ran(f"COPY a.twin FROM 's3://lists/long' {ROLE} MANIFEST", "COPY")
+    ran.sql("INSERT INTO sys_load_detail VALUES (%s, %s)", [ran.count, "s3://far/".ljust(256, "x")])
+    ran(f"COPY a.twin FROM 's3://lists/lost' {ROLE} MANIFEST", "COPY")
     ran(f"COPY twin FROM 's3://raw/either/' {ROLE}", "COPY")
     ran(f"COPY a.new FROM 'dynamodb://items' {ROLE}", "COPY")
     ran(f"UNLOAD ('SELECT id FROM src WHERE note = ''s3cr''') TO 's3://out/ids/1/' {ROLE}", "UNLOAD")
@@ -476,13 +493,53 @@ def test_copy_and_unload_meet_the_files_of_a_lake(ran):
     found, files = queries_of(outcome), "urn:files:s3:table:"
     assert {name: [to for _, to in edges_of(it)] for name, it in found.items()} == {
         "copy into work.public.src": [f"{files}raw/events", f"{files}raw/more/users.csv", "work.src"],
+        "copy into work.a.out": [f"{files}far/orders", f"{files}near/one.csv", "work.a.out"],
+        "copy into work.a.twin": ["work.a.twin"],
         "unload to s3://out/ids": ["work.a.out", "work.src", f"{files}out/ids"],
     }
     unload = found["unload to s3://out/ids"]
     assert unload.edges[1].properties == {"columns": [{"name": "id", "from": ["id"]}], "uses": ["id", "note"]}
     assert "lineage" in unload.unknown and "s3cr" not in str(outcome.records) + str(outcome.warnings)
-    assert "1 loads by COPY were left unlinked: a manifest lists their files" in outcome.warnings
+    assert [found[f"copy into work.a.{it}"].unknown for it in ("out", "twin")] == [["column_lineage"], ["lineage"]]
+    assert any(it.startswith("2 loads by a manifest have unknown lineage") for it in outcome.warnings)
     assert "2 loads and unloads name a table that is gone, temporary or ambiguous" in outcome.warnings
+
+
+def test_a_procedure_has_the_edges_of_its_body_and_of_what_it_calls(ran, api):
+    bodies = {
+        "text": "EXECUTE 'DELETE FROM src'",
+        "load": f"COPY src FROM 's3://raw/a' {ROLE}",
+        "export": f"UNLOAD ('SELECT 1 FROM src') TO 's3://out/a' {ROLE}",
+        "append": "ALTER TABLE a.out APPEND FROM a.new",
+        "assign": "DECLARE n int; BEGIN n := count(*) FROM src; END",
+        "long": f"DELETE FROM src WHERE note = '{'x' * 60_000}'",
+    }
+    ran.sql(f"{PROCEDURES}; SET check_function_bodies = off")
+    for name, body in bodies.items():
+        ran.sql(f"CREATE PROCEDURE public.{name}() LANGUAGE plpgsql AS $$ BEGIN {body}; END $$")
+    outcome = run_extractor(Redshift, api.config | {"db_name": "work", "include": {"databases": "work"}})
+    found = {it.entity.name: it for it in outcome.records if it.entity.type == "procedure"}
+    assert {name for name, it in found.items() if it.unknown} == bodies.keys() and "s3cr" not in str(outcome.records)
+    fill, flow = found["fill"], {"name": "id", "into": f"{URN}work.a.out", "from": ["id"]}
+    assert fill.entity.urn == "urn:redshift:c1:procedure:work.a.fill(integer, integer)"
+    own = [("derived_from", "work.src"), ("generates", "work.a.out")]
+    assert list(edges_of(fill)) == own
+    assert fill.edges[0].properties == {"columns": [flow], "uses": ["id", "note"], "filters": ["id"]}
+    assert list(edges_of(found["nightly"])) == [*own, ("calls", fill.entity.urn)]
+    assert found["nightly"].entity.description == "Every night"
+
+
+def test_a_procedure_is_removed_only_if_it_is_known_to_be_gone(ran):
+    ran.sql(PROCEDURES)
+    before, nightly = run_extractor(Redshift, ran.config), "urn:redshift:c1:procedure:work.nightly()"
+    ran.sql("DROP PROCEDURE nightly")
+    assert list(run_removals(Redshift, ran.config, before)[1]) == [nightly]
+    ran.sql("INSERT INTO settings VALUES ('metadata_security', 'off')")
+    assert run_removals(Redshift, ran.config, before) == ([nightly], {})
+    ran.sql("REVOKE SELECT ON pg_proc_info FROM PUBLIC")
+    outcome = run_extractor(Redshift, ran.config)
+    assert not outcome.errors and outcome.warnings[0].startswith("the procedures of work were not read")
+    assert run_removals(Redshift, ran.config, before)[0] == []
 
 
 def test_usage_and_what_it_takes(ran):
