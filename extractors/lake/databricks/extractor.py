@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 
@@ -31,6 +32,7 @@ from meteor_tasks.plugin import (
 )
 from meteor_tasks.plugin.http import Bearer, HttpClient, HttpConfig, OAuth2, url_field
 from meteor_tasks.plugin.tables import (
+    PATHS_MANUAL,
     Span,
     Table,
     TableName,
@@ -70,7 +72,7 @@ class Databricks(LakeExtractor):
 
     | Key | Reads | Gives |
     |---|---|---|
-    | `query_log` | `system.access.table_lineage` and `column_lineage` | A `query` for each job, notebook or pipeline and each table that it filled in the last `query_log_days`, in any language. |
+    | `query_log` | `system.access.table_lineage` and `column_lineage` | A `query` for each job, notebook or pipeline and each table that it filled in the last `query_log_days`, in any language. A `dashboard` for each one that read a table of the recipe. |
     | `usage` | `system.access.table_lineage` | `usage_count` and `last_used`, from the recorded reads, also through a view. |
     | `tags` | `system.information_schema` | The `tags` of tables and columns, as `name` or `name.value`. Those of catalogs and schemas are not read. |
 
@@ -78,12 +80,16 @@ class Databricks(LakeExtractor):
       for each table.
     - Its edges have the `columns` that values come from, and no `uses`: Databricks does not record the columns that
       only join or filter. So `impact` says that it *may* break without any other column of its sources.
-    - A path in a bucket is linked to the [files](files.md) table at that path, without the folders that are partitions,
-      dates or numbers. A path on a volume is only listed, in `paths`.
-    - A source that is gone or hidden gets no edge, and marks the query's lineage as unknown.
-    - Databricks records only what it can infer. What only reads, such as a dashboard, is not reported.
+    - A dashboard's edges are alike, with the columns that it read. It is named `dashboard ID` unless the account may
+      view it in this workspace. A legacy dashboard always is.
+    - A source that is gone or hidden gets no edge, and marks the lineage as unknown.
+    - Databricks records only what it can infer. A job, notebook or saved query that only reads is counted by `usage`,
+      and is not reported.
+    - A path on a volume is only listed, in `paths`.
 
-    `query_log` runs two statements for each catalog, and one more for each 100,000 rows of their results.
+    {PATHS_MANUAL}
+
+    `query_log` runs two statements for each catalog, two for dashboards, and one more for each 100,000 rows.
 
     ### Privileges
 
@@ -101,16 +107,19 @@ class Databricks(LakeExtractor):
     tags = ("lake", "warehouse")
     tested_against = (
         "a fake, whose replies Unity Catalog's own API description judges; no real workspace. The queries on the system"
-        " tables have run only in DuckDB, on tables made after their documentation"
+        " tables have run only in DuckDB, on tables whose columns were checked against Databricks' documentation and"
+        " DataHub's queries; `direct_access` only against other projects' copies of that table. The calls for"
+        " statements, dashboards and Entra's login were checked against `databricks-sdk` 0.180"
     )
     entities = {
         "table": "urn:databricks:{scope}:table:{catalog}.{schema}.{table}",
         "user": "urn:databricks:{scope}:user:{e-mail address or application id}",
         "group": "urn:databricks:{scope}:group:{name}",
         "query": "urn:databricks:{scope}:query:{fingerprint}",
+        "dashboard": "urn:databricks:{scope}:dashboard:{id}",
     }
     edges = {
-        "derived_from": "view or query → table; table → its files",
+        "derived_from": "view, query or dashboard → table; table → its files",
         "generates": "query → table",
         "references": "table → table",
         "owned_by": "table → user or group",
@@ -182,12 +191,13 @@ class Databricks(LakeExtractor):
                 part["tags"] = {self.urn(ctx, name): tags[name] for name in span.names or () if name in tags}
         if self.config.get("query_log"):
             parts += [{"lineage": catalog} for catalog in sorted({span.database for _, span in spans})]
+            parts += [{"dashboards": True}] if spans else []
         owners = sorted({owner for name, owner in self._owner_of.items() if owner and self.wants(name)})
         return parts + [{"owners": some} for some in chunks(owners, size)]
 
     def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
-        if "lineage" in part:
-            yield from self._queries(ctx, part["lineage"])
+        if "lineage" in part or "dashboards" in part:
+            yield from self._recorded(ctx, part)
         elif "owners" not in part:
             for record in super().extract(ctx, part):
                 set_tags(record, part.get("tags", {}).get(record.entity.urn, {}), str.lower)
@@ -209,18 +219,29 @@ class Databricks(LakeExtractor):
                 if ctx.split_urn(urn)[0] in ("user", "group"):
                     missing.keep(urn, "they may own tables that are hidden from the account")
 
+    def keeps_unseen_for(self, ctx: Context, urn: str) -> timedelta | None:
+        """A dashboard is known only from the log, as a query is."""
+        is_dashboard = urn.startswith(ctx.urn("dashboard", ""))
+        return timedelta(query_log_days(self.config)) if is_dashboard else super().keeps_unseen_for(ctx, urn)
+
     def urn_prefixes(self, ctx: Context, place: TableName) -> list[str]:
         """The owners too, since one may own only tables that were not read."""
         return [*super().urn_prefixes(ctx, place), ctx.urn("user", ""), ctx.urn("group", "")]
 
-    def _queries(self, ctx: Context, catalog: str) -> Iterator[Record]:
+    def _recorded(self, ctx: Context, part: Part) -> Iterator[Record]:
         def urn_of(name: TableName) -> str | None:
             """What the recipe leaves out is not looked for."""
             return self.urn(ctx, name) if not self.collects(name) or reader.lists(name) else None
 
         with self.reader(ctx) as reader:
-            lineage = recorded.Lineage(ctx, self.collects, urn_of)
-            yield from lineage.records(reader.warehouse, catalog, query_log_days(self.config))
+            lineage, days = recorded.Lineage(ctx, self.collects, urn_of), query_log_days(self.config)
+            if "lineage" in part:
+                yield from lineage.records(reader.warehouse, part["lineage"], days)
+                return
+            every = recorded.dashboards(reader.warehouse, days)
+            ids = sorted(id for id, shown in every.items() if any(map(self.collects, shown.tables)))
+            names = reader.dashboard_names() if ids else {}
+            yield from (lineage.dashboard(id, names.get(id) or f"dashboard {id}", every[id]) for id in ids)
 
     def _is_left_out(self, table: str) -> bool:
         if not (internal := _INTERNAL_TABLE.fullmatch(table)):

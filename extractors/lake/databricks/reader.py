@@ -77,6 +77,15 @@ class UnityCatalog(LakeReader):
                 self._listings[place] = set()
         return name in self._listings[place]
 
+    def dashboard_names(self) -> dict[str, str]:
+        """By id, of this workspace's dashboards that the account may view."""
+        listed = self._api.items("/api/2.0/lakeview/dashboards", _pages("dashboards"), {"page_size": 100})
+        try:
+            return {it["dashboard_id"]: it.get("display_name", "") for it in listed}
+        except (Permanent, HttpError) as error:
+            self.ctx.warn(f"dashboards are named by their ids, since they could not be listed: {error}")
+            return {}
+
     def logged(self, concerns: Callable[[str], bool]) -> Iterable[Logged]:
         """Its log holds lineage, and no statement to trace."""
         return ()
@@ -86,13 +95,9 @@ class UnityCatalog(LakeReader):
 
     def _items(self, what: str, **params: str) -> list[Any]:
         # With `max_results=0` the server chooses the size of a page, and a page may be empty and not the last.
-        pages = Cursor(
-            items=what, cursor="next_page_token", param="page_token", omits_last_key=True, omits_empty_list=True
-        )
+        params |= {"include_browse": "true", "max_results": "0"}
         with self._about_one_object():
-            return list(
-                self._api.items(f"{_API}/{what}", pages, {**params, "include_browse": "true", "max_results": 0})
-            )
+            return list(self._api.items(f"{_API}/{what}", _pages(what), params))
 
     @contextmanager
     def _about_one_object(self) -> Iterator[None]:
@@ -107,6 +112,10 @@ class UnityCatalog(LakeReader):
             except Denied as error:
                 raise Permanent(f"{error} (check the credentials)") from None
             raise
+
+
+def _pages(items: str) -> Cursor:
+    return Cursor(items=items, cursor="next_page_token", param="page_token", omits_last_key=True, omits_empty_list=True)
 
 
 def classify(reply: Reply) -> PluginError | None:

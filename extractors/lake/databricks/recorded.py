@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 from itertools import groupby
 
 from meteor_tasks.extractors.lake.databricks.warehouse import Warehouse
-from meteor_tasks.plugin import Context, Record, present
+from meteor_tasks.plugin import Context, Edge, Record, present, stamp
 from meteor_tasks.plugin.storage import Location, without_login
 from meteor_tasks.plugin.tables import Fill, TableName, without_partitions
 
 _GRANT = "USE CATALOG on system, and USE SCHEMA and SELECT on system.access"
+_UNLINKED = "tables in recorded lineage were left unlinked: they are gone or hidden"
 _RECENT = "event_date >= date_sub(current_date(), {days})"
 # An external table may be named by its path alone. A view has edges of its own.
 _FLOW = """coalesce(entity_type, '') AS writer, coalesce(entity_id, '') AS writer_id,
@@ -24,6 +25,11 @@ _TABLES = f"""SELECT {_FLOW}, unix_seconds(max(event_time)) AS last_run FROM sys
 _COLUMNS = f"""SELECT DISTINCT {_FLOW}, target_column_name, source_column_name FROM system.access.column_lineage
     WHERE {_WRITES} AND target_column_name IS NOT NULL AND source_column_name IS NOT NULL"""
 _FLOW_KEY = "writer, writer_id, target, source"
+# A dashboard reads, and writes nothing.
+_SHOWN = f"""SELECT entity_id, source_table_full_name, {{column}} AS column_name,
+    unix_seconds(max(event_time)) AS last FROM system.access.{{view}} WHERE {_RECENT} AND {{condition}}
+    AND entity_type IN ('DASHBOARD_V3', 'DBSQL_DASHBOARD') AND entity_id IS NOT NULL
+    AND source_table_full_name IS NOT NULL GROUP BY 1, 2, 3"""
 _READS = f"""SELECT source_table_full_name, count(DISTINCT event_time) AS events, unix_seconds(max(event_time)) AS last
     FROM system.access.table_lineage WHERE {_RECENT} AND source_table_full_name IS NOT NULL GROUP BY 1"""
 _TAGS = """SELECT DISTINCT concat_ws('.', catalog_name, schema_name, table_name) AS name, {column} AS column_name,
@@ -39,6 +45,15 @@ class _Flow:
     sources: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
 
 
+@dataclass
+class Shown:
+    """What a dashboard has read."""
+
+    last_read: int = 0
+    #: The columns of each table.
+    tables: dict[TableName, set[str]] = field(default_factory=dict)
+
+
 def name_of(full_name: str) -> TableName | None:
     """Unity Catalog allows no dot and no slash in a name."""
     return TableName(*names) if len(names := full_name.split(".")) == 3 and "/" not in full_name else None
@@ -48,6 +63,22 @@ def reads(warehouse: Warehouse, days: int) -> Iterator[tuple[TableName, int, dat
     for full_name, events, last in warehouse.rows(_READS.format(days=days), "source_table_full_name", _GRANT):
         if name := name_of(full_name):
             yield name, int(events), datetime.fromtimestamp(int(last), UTC)
+
+
+def dashboards(warehouse: Warehouse, days: int) -> dict[str, Shown]:
+    """By id, each that read a table."""
+    found: dict[str, Shown] = defaultdict(Shown)
+    key = "entity_id, source_table_full_name, column_name"
+    query = _SHOWN.format(days=days, view="table_lineage", column="''", condition="direct_access IS NOT FALSE")
+    for id, full_name, _, last in warehouse.rows(query, key, _GRANT):
+        if name := name_of(full_name):
+            found[id].tables[name], found[id].last_read = set(), max(found[id].last_read, int(last))
+    column = "source_column_name"
+    query = _SHOWN.format(days=days, view="column_lineage", column=column, condition=f"{column} IS NOT NULL")
+    for id, full_name, column, _ in warehouse.rows(query, key, _GRANT) if found else ():
+        if id in found and (name := name_of(full_name)) in found[id].tables:
+            found[id].tables[name].add(column)
+    return found
 
 
 def tags(warehouse: Warehouse) -> dict[TableName, dict[str, list[str]]]:
@@ -62,7 +93,7 @@ def tags(warehouse: Warehouse) -> dict[TableName, dict[str, list[str]]]:
 
 
 class Lineage:
-    """The queries that fill the tables of one catalog, or copy them to files.
+    """The queries that fill the tables of one catalog or copy them to files, and the dashboards that read tables.
 
     `urn_of` gives None for a table that is gone or hidden.
     """
@@ -94,6 +125,19 @@ class Lineage:
                 paths = self._add_sources(fill, flow)
                 yield fill.record(self._ctx, **present(run_by=writer.lower(), run_by_id=id, paths=paths))
 
+    def dashboard(self, id: str, name: str, shown: Shown) -> Record:
+        """Its edges have no `uses`: a chart that nobody opened in that time has read nothing."""
+        urn, last_used = self._ctx.urn("dashboard", id), stamp(datetime.fromtimestamp(shown.last_read, UTC))
+        record = self._ctx.record(urn, "dashboard", name, {"id": id, "profile": {"last_used": last_used}})
+        for table, columns in sorted(shown.tables.items()):
+            if target := self._urn_of(table):
+                flows = [{"name": column, "from": [column]} for column in sorted(columns)]
+                record.edges.append(Edge("derived_from", urn, target, present(columns=flows)))
+            else:
+                record.mark_unknown("lineage")
+                self._ctx.warn_count(_UNLINKED)
+        return record
+
     def _add_sources(self, fill: Fill, flow: _Flow) -> list[str]:
         """Returns the paths that are in no bucket."""
         paths = []
@@ -108,7 +152,7 @@ class Lineage:
                     fill.unknown.add("column_lineage")
             elif name_of(source):
                 fill.unknown.add("lineage")
-                self._ctx.warn_count("tables in recorded lineage were left unlinked: they are gone or hidden")
+                self._ctx.warn_count(_UNLINKED)
             else:
                 paths.append(source)
         return paths

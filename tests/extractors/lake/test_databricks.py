@@ -18,7 +18,7 @@ TOKEN = "dapi-hidden-token"
 class WithoutLog(Databricks):
     """For the contract on a workspace that has no SQL warehouse."""
 
-    entities = {kind: urn for kind, urn in Databricks.entities.items() if kind != "query"}
+    entities = {kind: urn for kind, urn in Databricks.entities.items() if kind not in ("query", "dashboard")}
     edges = {kind: ends for kind, ends in Databricks.edges.items() if kind != "generates"}
 
 

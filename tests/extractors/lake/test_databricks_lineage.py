@@ -7,7 +7,7 @@ import pytest
 
 from meteor_tasks.extractors.lake.databricks import Databricks, warehouse
 from meteor_tasks.plugin import Permanent, Transient, stamp
-from meteor_tasks.testing import run_extractor
+from meteor_tasks.testing import load, run_extractor
 from tests.extractors.lake.support import by_name, targets
 from tests.extractors.lake.test_databricks import TOKEN, FakeWorkspace, column
 from tests.support.contract import check_extractor
@@ -40,6 +40,8 @@ class WithWarehouse(FakeWorkspace):
         self.db, self.results, self.cancelled = module("duckdb").connect(), [], []
         self.status, self.most_rows = {"state": "SUCCEEDED"}, 1000
         self.db.execute(SYSTEM)
+        #: The pages of their listing.
+        self.dashboards = [{"next_page_token": "1"}, {"dashboards": [{"dashboard_id": "d1", "display_name": "Sales"}]}]
 
     def insert(self, table, *row):
         self.db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
@@ -49,9 +51,11 @@ class WithWarehouse(FakeWorkspace):
         event = [*(by.split() or [None, None]), moment, moment.date(), direct, *end(source), *end(target)]
         self.insert("table_lineage", *event)
         for pair in columns:
-            self.insert("column_lineage", *event, *pair.split())
+            self.insert("column_lineage", *event, *[*pair.split(), None][:2])
 
     def __call__(self, request):
+        if request.path == "/api/2.0/lakeview/dashboards":
+            return self.dashboards[int(request.query.get("page_token", 0))]
         if not request.path.startswith(STATEMENTS):
             return super().__call__(request)
         if request.path == STATEMENTS:
@@ -102,6 +106,7 @@ def test_a_job_is_one_query_for_each_table_that_it_fills(workspace):
     workspace.ran("JOB 3", ORDERS, None)
     workspace.ran("JOB 4", None, USERS)
     workspace.ran("JOB 5", USERS, USERS)
+    workspace.ran("DASHBOARD_V3 d1", USERS, None, "id")
     whole = workspace.config | {"query_log": True}
     outcome = check_extractor(Databricks, whole | {"part_size": 2}, secrets=[TOKEN], whole=whole)
     plain, job, notebook = [record for record in outcome.records if record.entity.type == "query"]
@@ -114,6 +119,35 @@ def test_a_job_is_one_query_for_each_table_that_it_fills(workspace):
     ]
     assert list(targets(notebook)) == [TABLE + IDS]
     assert (targets(plain), plain.unknown) == ({TABLE + USERS: {}}, ["column_lineage"])
+
+
+def test_a_dashboard_is_derived_from_what_it_read(workspace):
+    def dashboards():
+        outcome = run_extractor(Databricks, workspace.config | {"query_log": True})
+        return [it for it in outcome.records if it.entity.type == "dashboard"], outcome.warnings
+
+    workspace.ran("DASHBOARD_V3 d1", IDS, None, "id", days=2)
+    workspace.ran("DASHBOARD_V3 d1", ORDERS, None, "id", direct=False)
+    workspace.ran("DBSQL_DASHBOARD old", USERS, None)
+    workspace.ran("DBSQL_DASHBOARD old", "main.shop.dropped", None)
+    workspace.ran("DASHBOARD_V3 others", "samples.tpch.nation", None)
+    workspace.ran("NOTEBOOK 1", USERS, None)
+    (sales, old), _ = dashboards()
+    assert (sales.entity.name, sales.entity.properties["profile"]) == (
+        "Sales",
+        {"last_used": stamp(NOW - timedelta(2))},
+    )
+    assert (targets(sales), sales.unknown) == ({TABLE + IDS: {"columns": [{"name": "id", "from": ["id"]}]}}, [])
+    assert (old.entity.name, targets(old), old.unknown) == ("dashboard old", {TABLE + USERS: {}}, ["lineage"])
+    extractor, ctx = load(Databricks, workspace.config | {"query_log": True})
+    assert extractor.covers(ctx, sales.entity.urn) and extractor.keeps_unseen_for(ctx, old.entity.urn) == timedelta(30)
+    workspace.dashboards = [(403, {"message": "No entitlement."})]
+    (sales, _), warnings = dashboards()
+    assert sales.entity.name == "dashboard d1" and any("could not be listed" in it for it in warnings)
+
+
+def test_by_default_no_warehouse_is_started(workspace):
+    assert not run_extractor(Databricks, workspace.config).errors and not workspace.results
 
 
 def test_paths_and_tables_that_are_gone_or_left_out(workspace):
@@ -138,7 +172,7 @@ def test_a_large_result_is_read_to_its_end(workspace, monkeypatch, limit):
     whole = queries(workspace)
     monkeypatch.setattr(*((warehouse, "_ROWS") if limit == "rows" else (workspace, "most_rows")), 3)
     workspace.results.clear()
-    assert queries(workspace) == whole and len(whole) == 7 and len(workspace.results) == 8
+    assert queries(workspace) == whole and len(whole) == 7 and len(workspace.results) == 9
 
 
 def test_usage_and_tags(workspace):
