@@ -37,7 +37,7 @@ def fake_bigquery(tables, delay=0.0):
 def serving(delay=0.0, keeps_requests=True, kind=None):
     fake = (kind or Fake)(delay)
     with web_server(fake.answer, keeps_requests=keeps_requests) as server:
-        fake.requests = server.requests
+        fake.server, fake.requests = server, server.requests
         key = base64.b64encode(json.dumps(service_account(f"{server.url}/token")).encode()).decode()
         urls = {"endpoint": server.url, "catalog_endpoint": server.url}
         fake.config = {"project_id": PROJECT, "service_account_base64": key, **urls}

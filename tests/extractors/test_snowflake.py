@@ -466,7 +466,11 @@ RECORDED = [
     ("insert into sales.long select id from orders".ljust(100_000), [ORDERS], filled("LONG", "PUBLIC.ORDERS")),
     (BY_VARIABLE, [used("SALES.DAILY", "ID")], filled("NAMED", "SALES.DAILY")),
     (BY_VARIABLE, [used("SALES.CLONED", "TRUNCATED")], used("SALES.NAMED", "TRUNCATED")),
-    ("insert into sales.odd select id from from from 's3cr'", [ORDERS, used("SALES.STAGED"), CUT], used("SALES.ODD", "ID")),
+    (
+        "insert into sales.odd select id from from from 's3cr'",
+        [ORDERS, used("SALES.STAGED"), CUT],
+        used("SALES.ODD", "ID"),
+    ),
     (FILL.format("s3cr"), [ORDERS], filled("TOTALS", "PUBLIC.ORDERS")),
 ]
 

@@ -5,7 +5,7 @@ import pytest
 from marshmallow import ValidationError
 
 from meteor_tasks.extractors.lake.databricks import Databricks
-from meteor_tasks.plugin import Permanent
+from meteor_tasks.plugin import Permanent, chunks
 from meteor_tasks.testing import run_extractor, run_removals
 from tests.extractors.lake.support import by_name, judge, targets, types
 from tests.support.contract import check_extractor
@@ -75,10 +75,11 @@ def sample_tables():
 
 
 class FakeWorkspace:
-    """Gives an empty page before each item, and leaves out an empty list, as Databricks may."""
+    """Gives an empty page before each page of items, and leaves out an empty list, as Databricks may."""
 
     def __init__(self):
         self.tables, self.hidden, self.closed, self.replies = sample_tables(), set(), set(), []
+        self.page_size = 1
 
     def __call__(self, request):
         if request.path == "/oidc/v1/token":
@@ -97,9 +98,9 @@ class FakeWorkspace:
         paths = [(full.split("."), it) for full, it in self.tables.items() if full not in self.hidden]
         found = {path[len(parent)]: it for path, it in paths if path[: len(parent)] == parent}
         items = [{"name": name} | {key: it[key] for key in it.keys() & {"owner"}} for name, it in found.items()]
-        at = int(request.query.get("page_token", 0))
-        page = {what: [items[at // 2]]} if at % 2 else {}
-        page |= {"next_page_token": str(at + 1)} if at + 1 < 2 * len(items) else {}
+        at, pages = int(request.query.get("page_token", 0)), list(chunks(items, self.page_size))
+        page = {what: pages[at // 2]} if at % 2 else {}
+        page |= {"next_page_token": str(at + 1)} if at + 1 < 2 * len(pages) else {}
         self.replies.append((f"List{what.title()}Response", page))
         return page
 
