@@ -467,7 +467,7 @@ RECORDED = [
     (BY_VARIABLE, [used("SALES.DAILY", "ID")], filled("NAMED", "SALES.DAILY")),
     (BY_VARIABLE, [used("SALES.CLONED", "TRUNCATED")], used("SALES.NAMED", "TRUNCATED")),
     (
-        "insert into sales.odd select id from from from 's3cr'",
+        "insert into sales.odd select from from 's3cr'",
         [ORDERS, used("SALES.STAGED"), CUT],
         used("SALES.ODD", "ID"),
     ),
