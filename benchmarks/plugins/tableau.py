@@ -13,8 +13,6 @@ class _Site(fake.FakeTableau):
         super().__init__()
         self.published = [fake.published(f"p{n}", *_contents(f"p{n}", n)) for n in range(workbooks // 10)]
         self.workbooks = [self._workbook(n) for n in range(workbooks)]
-        kinds = ("workbooks", "publishedDatasources", "embeddedDatasources", "sheets", "fields", "customSQLTables")
-        self._by_id = {(kind, it["id"]): it for kind in kinds for it in self.objects(kind)}
 
     def _workbook(self, n):
         id, used = f"w{n}", {f"Sheet{s}": [f"c{(n + s * k) % 20}" for k in range(4)] + ["m3"] for s in range(6)}
@@ -29,9 +27,6 @@ class _Site(fake.FakeTableau):
             fields[:20] = [fake.column(f"e{id}/{it}", id, it, "CustomSQLTable") for it in names]
         own = {"embedded": [fake.source(f"e{id}", tables, fields)], "upstreamTables": tables}
         return book | own | {"upstreamDatasources": []}
-
-    def find(self, kind, ids):
-        return [self._by_id[kind, id] for id in ids]
 
 
 def _contents(id, n):

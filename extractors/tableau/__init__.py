@@ -57,10 +57,11 @@ class Tableau(DashboardExtractor):
     | Marked as unknown | When |
     |---|---|
     | `lineage` | A table is hidden or on a linked server. Custom SQL cannot be parsed. A workbook's fields cannot be read. |
-    | `column_lineage`, with no `uses` on the edges | A data source joins, relates or unites tables, or a sheet blends data sources: Tableau does not report the keys. A flow or a virtual connection lies between. A name in custom SQL could belong to two tables. |
+    | `column_lineage`, with no `uses` on the edges | A data source joins, relates or unites tables, or a sheet blends data sources: Tableau does not report the keys. A flow or a virtual connection lies between. A name in custom SQL could belong to two tables, or its `*` is not all that it selects from one table. |
 
-    Such a data source still says which columns each field is made from. So `meteor impact` names the sheets that use
-    the column for certain, and says that the others may be affected.
+    Such a data source, if it is published, still says which columns each field is made from. So `meteor impact` names
+    the sheets that use the column for certain, and says that the others may be affected. On an embedded one, all its
+    sheets may be affected.
 
     ### Signing in
 

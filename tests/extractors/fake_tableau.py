@@ -100,7 +100,7 @@ class FakeTableau:
         self.faults = {}
         #: As it stands in URLs. The default site has no name there.
         self.site = ""
-        self._signing_in = threading.Lock()
+        self._signing_in, self._by_id = threading.Lock(), {}
 
     def __call__(self, request):
         if request.headers["Accept"] != "application/json":
@@ -128,7 +128,11 @@ class FakeTableau:
         return [it for each in self.workbooks for it in each["sheets" if kind == "sheets" else "embedded"]]
 
     def find(self, kind, ids):
-        return [it for it in self.objects(kind) if it["id"] in ids]
+        """A large site is indexed once, so that a benchmark does not time the fake. It must not change afterwards."""
+        if kind not in self._by_id or len(self.workbooks) < 150:
+            self._by_id[kind] = {it["id"]: it for it in self.objects(kind)}
+        index = self._by_id[kind]
+        return [index[id] for id in ids if id in index]
 
     def _answer(self, name, variables):
         if "ids" in variables:
