@@ -142,7 +142,7 @@ class Redshift(CatalogExtractor):
         "a real PostgreSQL 15 with stand-ins for Redshift's own system views, both directly and behind a fake Data API"
         " that is held to botocore's model; and Meteor's recorded output. Not Redshift itself. The stand-ins' columns"
         " were checked against Redshift's documentation and against the queries of DataHub, OpenMetadata and others."
-        " Not confirmed: `oidvectortypes` and `obj_description` on `PG_PROC_INFO`, whose failure is only a warning"
+        " Not confirmed: `obj_description` on `PG_PROC_INFO`, whose failure is only a warning"
     )
     entities = {
         "table": "urn:redshift:{cluster_id}:table:{cluster_id}.{database}[.{schema}].{table}",

@@ -151,9 +151,9 @@ class Snowflake(CatalogExtractor):
     tested_against = (
         "the real connector (4.8 and 5.4) on fakesnow, and on a fake for keys, roles and limits; no real account."
         " The queries on `ACCOUNT_USAGE` have run only in fakesnow, on tables whose columns were checked against"
-        " Snowflake's documentation. Streams, tasks, procedures and dynamic tables have been read only from the fake,"
-        " checked likewise. Not confirmed: what `ACCESS_HISTORY` answers on the Standard Edition, where both no rows"
-        " and a refusal are handled, and the `query_type` of `ALTER TABLE ... SWAP`"
+        " Snowflake's documentation and DataHub's connector. Streams, tasks, procedures and dynamic tables have been"
+        " read only from the fake, checked likewise. Not confirmed: what `ACCESS_HISTORY` answers on the Standard"
+        " Edition, where both no rows and a refusal are handled, and the `query_type` of `ALTER TABLE ... SWAP`"
     )
     entities = {
         "table": "urn:snowflake:{scope}:table:{database}[.{schema}].{table}",

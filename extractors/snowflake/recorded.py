@@ -32,7 +32,8 @@ def add_recorded(ctx: Context, fills: Fills, log: Iterable[Access]) -> None:
         found = fills.find(name for it in some for name in _tables(it.accessed + it.modified))
         for access in some:
             for target, written in _tables(access.modified).items():
-                if target in found and fills.lookup.collects(target):
+                # A stream that is consumed takes no rows.
+                if target in found and fills.lookup.collects(target) and written["objectDomain"].lower() != "stream":
                     _add(ctx, fills, access, target, written, found)
 
 
@@ -67,7 +68,8 @@ def _is_traced(ctx: Context, access: Access) -> bool:
     if access.sql is None:
         return False
     script = _QuietScript(ctx, "", access.sql, "snowflake")
-    used = {name.table for name in _tables(access.accessed + access.modified)}
+    # Snowflake adds names of its own for a stream, such as `$SYS_VIEW_1`.
+    used = {name.table for name in _tables(access.accessed + access.modified) if not name.table.startswith("$")}
     return not script.unknown and used <= {table.name for table in script.tables}
 
 
@@ -78,4 +80,4 @@ def _tables(objects: list[Object]) -> dict[TableName, Object]:
 def _table(object: Object) -> TableName | None:
     """None for a stage, a location or a function."""
     is_table = object.get("objectDomain", "").lower().endswith(("table", "view", "stream"))
-    return show.table_named(object["objectName"]) if is_table else None
+    return show.table_named(object.get("objectName")) if is_table else None

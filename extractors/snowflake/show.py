@@ -45,9 +45,9 @@ def in_database(ask: Ask, what: str, database: str, schemas: Callable[[str], Ite
     return {TableName(database, row["schema_name"], row["name"]): row for row in rows}
 
 
-def table_named(text: str) -> TableName | None:
+def table_named(text: str | None) -> TableName | None:
     """From a whole name, in which Snowflake has quoted what needs it."""
-    return TableName(*path) if len(path := next(csv.reader([text], delimiter="."))) == 3 else None
+    return TableName(*path) if len(path := next(csv.reader([text or ""], delimiter="."))) == 3 else None
 
 
 def add_definitions(ask: Ask, tables: dict[TableName, Table]) -> None:

@@ -9,7 +9,7 @@ _OWN_COLUMNS = {"METADATA$ACTION": "TEXT", "METADATA$ISUPDATE": "BOOLEAN", "META
 
 def source_of(row: Row) -> TableName | None:
     """None for a stream on a stage. Of a source that is gone or hidden, the row has a sentence in place of the name."""
-    return None if row["source_type"] == "Stage" else show.table_named(row["table_name"] or "")
+    return None if row["source_type"] == "Stage" else show.table_named(row["table_name"])
 
 
 def described(name: TableName, row: Row, columns: list[Column]) -> Table:

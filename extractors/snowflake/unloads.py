@@ -8,7 +8,7 @@ from meteor_tasks.plugin.tables import Logged, TableName
 
 _COMMENT = r"(?:--|//)[^\n]*+|/\*.*?\*/"
 _GAP = rf"(?:\s|{_COMMENT})*+"
-_NAME = r'[\w$]+|"(?:[^"]|"")*+"'
+_NAME = r'[\w$]++|"(?:[^"]|"")*+"'
 _UNLOAD = re.compile(
     rf"""{_GAP}COPY\s+INTO{_GAP}(?:'(?P<quoted>[^']*)'|(?P<plain>@(?:"[^"]*"|[^\s"])++)){_GAP}FROM{_GAP}"""
     rf"(?:(?P<table>(?:{_NAME})(?:\.+(?:{_NAME}))*+)(?!\s*\()|(?P<query>\(.*))",

@@ -15,8 +15,9 @@ from hypothesis import strategies as st
 from marshmallow import ValidationError
 
 from meteor_tasks.extractors.snowflake import Snowflake, dsn
+from meteor_tasks.extractors.snowflake.unloads import unloads
 from meteor_tasks.plugin import ConfigError, Missing, Permanent, SecretUrl, Transient
-from meteor_tasks.plugin.tables import TableName
+from meteor_tasks.plugin.tables import Logged, TableName
 from meteor_tasks.testing import load, run_extractor, run_removals, work_of
 from tests.extractors.snowflake_fake import LIMIT, FakeAccount, body_of
 from tests.support.contract import check_extractor
@@ -460,6 +461,7 @@ def filled(table, source):
 
 
 ORDERS, CUT = used("PUBLIC.ORDERS", "ID", "NOTE"), {"objectDomain": "TRUNCATED", "objectName": "TRUNCATED"}
+OF_A_STREAM = [used("SALES.$SYS_VIEW_1", domain="View"), {"objectDomain": "Table"}]
 BY_VARIABLE = "insert into sales.named select id from identifier(:source)"
 #: The text of a statement, with what ACCESS_HISTORY says that it read and wrote.
 RECORDED = [
@@ -471,7 +473,8 @@ RECORDED = [
         [ORDERS, used("SALES.STAGED"), CUT],
         used("SALES.ODD", "ID"),
     ),
-    (FILL.format("s3cr"), [ORDERS], filled("TOTALS", "PUBLIC.ORDERS")),
+    (FILL.format("s3cr"), [ORDERS, *OF_A_STREAM], filled("TOTALS", "PUBLIC.ORDERS")),
+    (BY_VARIABLE, [used("SALES.DAILY", "ID")], used("SALES.CHANGES", domain="Stream")),
 ]
 
 
@@ -518,8 +521,10 @@ def history(fakesnow):
                 (f"write {n}", text),
             )
             run(
-                f"INSERT INTO {home}.access_history SELECT %s, {moment}, PARSE_JSON(%s), NULL, PARSE_JSON(%s)",
-                (f"write {n}", json.dumps(accessed), json.dumps([modified])),
+                f"""INSERT INTO {home}.access_history
+                SELECT %s, {moment}, PARSE_JSON(REPLACE(%s, '#', CHR(36))), NULL, PARSE_JSON(%s)""",
+                # The emulator takes any `$` for a variable's.
+                (f"write {n}", json.dumps(accessed).replace("$", "#"), json.dumps([modified])),
             )
         run(f"""CREATE TABLE {home}.stages AS SELECT 'SHOP' AS stage_catalog, column1 AS stage_schema,
             column2 AS stage_name, column3 AS stage_url, column4::DATE AS deleted
@@ -606,6 +611,14 @@ def test_an_unload_generates_the_files_at_its_stage(logged):
     assert "1 unloads were left unlinked: their stages are gone, temporary or hidden" in logged.warnings
 
 
+@given(st.lists(st.sampled_from(["f(a)", "((1))", "')'", r"'\')'", '")"', "$$)$$", "/* ) */", "-- )\n", "// (\n"])))
+def test_an_unloads_query_ends_before_its_credentials(pieces):
+    query = f"select {' '.join(pieces)}"
+    logged = Logged(f"copy into 's3://b/a' from ({query}) credentials = (key = 's3cr')", "SHOP")
+    _, ctx = load(Snowflake, {"connection_url": dsn_for(1)})
+    assert list(unloads(ctx, [logged], dict)) == [(logged._replace(sql=query), "s3://b/a")]
+
+
 @pytest.mark.parametrize("refusal", [None, ("000002", "Unsupported feature 'ACCESS_HISTORY'.")])
 def test_an_account_without_access_history_works_and_says_so(account, refusal):
     account.add("PUBLIC", "T")
@@ -621,7 +634,8 @@ def test_usage_comes_from_the_access_history_in_whichever_part_a_table_is(histor
     profiles = {record.entity.urn.removeprefix(URN): record.entity.properties["profile"] for record in records}
     assert {name: it["usage_count"] for name, it in profiles.items() if "last_used" in it} == {
         "SHOP.ORDERS": 5,
-        **{f"SHOP.SALES.{name}": 1 for name in ("CLONED", "DAILY", "STAGED", "CHANGES")},
+        **{f"SHOP.SALES.{name}": 1 for name in ("CLONED", "STAGED", "CHANGES")},
+        "SHOP.SALES.DAILY": 2,
         "SHOP.SALES.NOTES": 1,
         'SHOP.SALES."Items.eu 100%"': 1,
     }
