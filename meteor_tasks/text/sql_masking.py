@@ -24,7 +24,8 @@ _FIRST_SECRET_ARGUMENT = {
 }
 #: SQL that has none of these words has nothing to mask, and is not cut into tokens.
 _HINT = re.compile(
-    r"pass|pwd|secret|credential|authorization|connection|key|token|identified|sig|bearer|://|openrowset|crypt|hmac"
+    r"passw|passphrase|pwd|secret|credential|authorization|connection|token|identified|\bsig\b|signature|bearer|://"
+    r"|(?:access|api|private|account|symmetric|encryption)[_-]?key|openrowset|crypt|hmac"
     r"|s3|gcs|oss\(|cosn|iceberg|deltalake|hudi|remote|mysql|postgresql|mongodb|redis|azure"
 )
 
@@ -54,6 +55,8 @@ _WITH_BACKSLASHES = re.compile(
     r"|\"(?P<quoted>(?:[^\"\\]|\\.)*+)\"?" + _OTHER_TOKENS,
     re.S,
 )
+#: Without any of these, both ways cut the SQL into the same tokens.
+_DISPUTED = re.compile(r"""[\\#`"$]|'''""")
 _TEXTS = ("text", "long", "quoted")
 #: These may stand between a name and its value, as in `PASSWORD = N'x'`.
 _BETWEEN = {"=", "=>", ":=", ":", "n", "e", "r", "b"}
@@ -81,7 +84,8 @@ class _Brackets:
 def mask_sql(sql: str) -> str:
     if not _HINT.search(sql.lower()):
         return sql
-    return blot_out(sql, [*_secrets(sql, _STANDARD), *_secrets(sql, _WITH_BACKSLASHES)])
+    ways = (_STANDARD, _WITH_BACKSLASHES) if _DISPUTED.search(sql) else (_STANDARD,)
+    return blot_out(sql, [span for tokens in ways for span in _secrets(sql, tokens)])
 
 
 def _secrets(sql: str, tokens: re.Pattern[str]) -> Iterator[tuple[int, int]]:

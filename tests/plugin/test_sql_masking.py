@@ -72,3 +72,14 @@ def test_any_password_is_masked_after_any_other_text(tail, quote, other):
 def test_any_text_is_read(pieces):
     sql = "".join(pieces)
     assert "***" in (masked := mask_sql(sql)) or masked == sql
+
+
+def test_the_quick_look_for_secrets_misses_no_name_of_one():
+    keys = ("secret", "access", "api", "private", "account", "master_symmetric", "encryption")
+    tokens = ("access", "auth", "api", "session", "bearer", "refresh", "sas", "security")
+    names = ["password", "passwd", "pwd", "passphrase", "secret", "credential", "authorization", "connectionstring"]
+    for joint in ("", "_"):
+        names += [f"{it}{joint}key" for it in keys] + [f"{it}{joint}token" for it in tokens]
+    for name in names:
+        assert mask_sql(f"SELECT f({name.upper()} => 'hunter2')") == f"SELECT f({name.upper()} => '***')"
+    assert mask_sql("SELECT 'a?sig=hunter2', 'X-Signature=hunter2'") == "SELECT 'a?sig=***', 'X-Signature=***'"
