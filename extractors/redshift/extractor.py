@@ -95,8 +95,7 @@ class Redshift(CatalogExtractor):
     With `column_lineage` or `query_log`, each is a [`procedure`](../../lineage.md#routines-triggers-and-policies) with
     the edges of its SQL and of the procedures that it calls. They take one query on `PG_PROC_INFO` for each database, and
     no grant. A missing one is removed as a table is. A name without a schema is linked only if one table of the database
-    fits. Its lineage is marked as unknown if it has `EXECUTE`, `COPY`, `UNLOAD`, `ALTER TABLE ... APPEND`, `%TYPE` or
-    `:= ... FROM`, or is over 60,000 bytes long on the Data API. `query_log` has the statements that it ran.
+    fits. Its lineage is marked as unknown if it has `EXECUTE`, `COPY`, `UNLOAD` or `ALTER TABLE ... APPEND`, or is over 60,000 bytes long on the Data API. `query_log` has the statements that it ran.
 
     ### External tables
 

@@ -10,10 +10,8 @@ _PROCEDURES = """SELECT n.nspname, p.proname, oidvectortypes(p.proargtypes) AS t
     array_to_string(p.proargnames, ',') AS parameters, obj_description(p.prooid, 'pg_proc') AS comment,
     CASE WHEN octet_length(p.prosrc) < @longest THEN p.prosrc END AS body
     FROM pg_proc_info p JOIN pg_namespace n ON n.oid = p.pronamespace WHERE p.prokind = 'p' AND p.proowner <> 1"""
-#: The tracer misses the tables of COPY, UNLOAD, ALTER TABLE APPEND, `t.a%TYPE`, and `n := count(*) FROM t`.
-_SKIPPED = re.compile(
-    r"\bCOPY\s[^;]*?\bFROM\b|\bUNLOAD\s*\(|\bAPPEND\s+FROM\b|%(ROW)?TYPE\b|:=(?:[^;()]|\([^;()]*\))*?\bFROM\b", re.I
-)
+#: The tracer misses the tables of COPY, UNLOAD and ALTER TABLE APPEND.
+_SKIPPED = re.compile(r"\bCOPY\s[^;]*?\bFROM\b|\bUNLOAD\s*\(|\bAPPEND\s+FROM\b", re.I)
 
 
 def procedures(ask: Ask, database: str, names: Collection[str] | None, *, is_direct: bool) -> list[Routine]:

@@ -33,6 +33,8 @@ _MODIFIED = {
 Variable = tuple[str, ...]
 #: Stands for the routine's own result.
 RETURNED: Variable = ("",)
+#: The dialects whose routines are in PL/pgSQL.
+_PLPGSQL = ("postgres", "redshift")
 
 
 @dataclass
@@ -66,7 +68,7 @@ class Statements:
             if self.names.name == "clickhouse" and words[0] == "INSERT" and (start := _inline_rows(tokens, words)):
                 self.plain.append(tokens[:start])
                 return
-            if words[0] == "DO" and (body := next(filter(is_literal, tokens), None)) and self.names.name == "postgres":
+            if words[0] == "DO" and (body := next(filter(is_literal, tokens), None)) and self.names.name in _PLPGSQL:
                 self.read(body.text, is_routine=True)
             elif words[0] == "CREATE" and "BEGIN" in words and not _is_about_a_table(words):
                 return  # What follows is the body of a new routine, which does not run now.
@@ -76,7 +78,7 @@ class Statements:
     def _read_piece(self, tokens: list[Token], words: list[str], is_routine: bool) -> None:
         self.pieces.append(tokens)
         self._into = []
-        if is_routine and self.names.name == "postgres":
+        if is_routine and self.names.name in _PLPGSQL:
             self._declaration(tokens, words)
         for at in range(len(words)) if is_routine else ():
             if words[at] in _MAINTAINS and (_starts_a_step(words, at) or words[at - 1] in _ENDS_A_HEADER):
@@ -165,7 +167,7 @@ class Statements:
                 yield _selecting(tokens[at + 4 : end])
                 # What is set is not read.
                 tokens[at], at = Token(TokenType.SET, "SET"), end
-            elif words[at] in (":=", "=") and self.names.name == "postgres" and _is_a_bare_query(tokens, words, at):
+            elif words[at] in (":=", "=") and self.names.name in _PLPGSQL and _is_a_bare_query(tokens, words, at):
                 yield _selecting(tokens[at + 1 :])
                 return
             elif _starts(words, at) or (is_loop and words[at - 1 : at + 1] == ["IN", "TABLE"]):

@@ -505,13 +505,23 @@ def test_copy_and_unload_meet_the_files_of_a_lake(ran):
     assert "2 loads and unloads name a table that is gone, temporary or ambiguous" in outcome.warnings
 
 
+@pytest.mark.parametrize(
+    "body", ["DECLARE n int; BEGIN n := count(id) FROM src; END", "DECLARE n src.id%TYPE; BEGIN n := 1; END"]
+)
+def test_a_variable_reads_the_table_of_its_type_or_its_value(ran, api, body):
+    ran.sql(f"CREATE PROCEDURE public.counts() LANGUAGE plpgsql AS $$ {body} $$")
+    outcome = run_extractor(Redshift, api.config | {"db_name": "work", "include": {"databases": "work"}})
+    (found,) = (it for it in outcome.records if it.entity.name == "counts")
+    assert (list(edges_of(found)), found.edges[0].properties["uses"]) == ([("derived_from", "work.src")], ["id"])
+    assert "lineage" not in found.unknown
+
+
 def test_a_procedure_has_the_edges_of_its_body_and_of_what_it_calls(ran, api):
     bodies = {
         "text": "EXECUTE 'DELETE FROM src'",
         "load": f"COPY src FROM 's3://raw/a' {ROLE}",
         "export": f"UNLOAD ('SELECT 1 FROM src') TO 's3://out/a' {ROLE}",
         "append": "ALTER TABLE a.out APPEND FROM a.new",
-        "assign": "DECLARE n int; BEGIN n := count(*) FROM src; END",
         "long": f"DELETE FROM src WHERE note = '{'x' * 60_000}'",
     }
     ran.sql(f"{PROCEDURES}; SET check_function_bodies = off")

@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 from marshmallow import ValidationError, fields, validate, validates_schema
@@ -124,6 +125,7 @@ class Warehouses:
         self._entries: list[dict[str, str]] = config["warehouses"]
         self._counted: set[tuple[str, TableRef]] = set()
         self._lock = threading.Lock()
+        self._entry = cache(self._find_entry)
 
     def urn(self, connection: ToolConnection, table: TableRef) -> str | None:
         """None for a table that cannot be named, and for one of the server's own, which no recipe collects."""
@@ -204,7 +206,7 @@ class Warehouses:
     def _service(self, connection: ToolConnection) -> Service:
         return service_named(self._entry(connection).get("service", connection.service))
 
-    def _entry(self, connection: ToolConnection) -> dict[str, str]:
+    def _find_entry(self, connection: ToolConnection) -> dict[str, str]:
         general = {entry["service"]: entry for entry in self._entries if not entry.get("connection")}
         names = [str(name) for name in (connection.name, connection.id) if name]
         candidates = [
