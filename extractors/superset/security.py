@@ -15,12 +15,16 @@ def security_clauses(reading: Reading, dataset: Dataset) -> list[str] | None:
     """The clauses of a dataset's rules, whichever roles they are for. None unless they are all known."""
     if (rules := reading.memo.get(_RULES, lambda: _rules(reading))) is None:
         return None
-    clauses = []
+    return reading.memo.get((_RULES, dataset.id), lambda: _clauses(rules, dataset))
+
+
+def _clauses(rules: list[JsonObject], dataset: Dataset) -> list[str] | None:
+    clauses, sql = [], (dataset.sql or "").lower()
     for rule in rules:
         for table in rule["tables"]:
             if table["id"] == dataset.id:
                 clauses.append(rule["clause"])
-            elif re.search(rf"(?<!\w){re.escape(table['table_name'])}(?!\w)", dataset.sql or "", re.I):
+            elif (name := table["table_name"].lower()) in sql and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", sql):
                 return None  # Superset also puts a table's rules inside the SQL of a virtual dataset that reads it.
     return clauses
 

@@ -104,15 +104,20 @@ def spellings_of(path: tuple[str, ...]) -> set[str]:
     return {join(*form) for form in _forms(path) for join in (dotted, lambda *names: ".".join(names))}
 
 
-def patterns_matching(patterns: list[str], path: tuple[str, ...]) -> set[str]:
+def patterns_matching(patterns: frozenset[str], path: tuple[str, ...]) -> set[str]:
     """A glob is matched level by level: `tmp*` is no table of a schema `tmp`, and `shop.*` takes `fs.files`."""
-    spellings = spellings_of(path) if patterns else set()
-    return {
+    exact = spellings_of(path) & patterns if patterns else set()
+    return exact | {
         pattern
-        for pattern in patterns
-        if pattern in spellings
-        or any(all(map(fnmatchcase, form, globs)) for form in _forms(path) for globs in _cuts(pattern, len(form)))
+        for pattern in _globs_among(patterns)
+        if any(all(map(fnmatchcase, form, globs)) for form in _forms(path) for globs in _cuts(pattern, len(form)))
     }
+
+
+@lru_cache(64)
+def _globs_among(patterns: frozenset[str]) -> list[str]:
+    """A recipe may list thousands of exact names, which need only be looked up."""
+    return list(filter(is_glob, patterns))
 
 
 @lru_cache(4096)

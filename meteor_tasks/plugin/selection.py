@@ -31,8 +31,8 @@ class Selection:
 
     def __init__(self, config: Mapping[str, Any], *levels: str) -> None:
         self._levels = levels
-        self._include = [config["include"].get(level, []) for level in levels]
-        self._exclude = [config["exclude"].get(level, []) for level in levels]
+        self._include = [frozenset(config["include"].get(level, ())) for level in levels]
+        self._exclude = [frozenset(config["exclude"].get(level, ())) for level in levels]
         self._unmatched = [set(patterns) for patterns in self._include]
 
     def allows(self, *path: str) -> bool:
@@ -57,7 +57,7 @@ class Selection:
 
     def names(self, *path: str) -> bool:
         """Whether `include` asks for this by name, not by a glob."""
-        return not spellings_of(path).isdisjoint(self._include[len(path) - 1])
+        return not self._include[len(path) - 1].isdisjoint(spellings_of(path))
 
     def require_matches(self) -> None:
         """Call it once all names have been through `allows`: a misspelt `include` must not look like success."""

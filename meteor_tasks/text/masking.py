@@ -40,7 +40,9 @@ class Masker:
 
     def add(self, *secrets: str) -> None:
         with self._adding:
-            self._secrets |= {secret for secret in secrets if secret.strip()}
+            # A client may give the same secret with each request, and a new set would be compiled again.
+            if new := {secret for secret in secrets if secret.strip()} - self._secrets:
+                self._secrets |= new
 
     def __call__(self, text: str) -> str:
         if secrets := self._secrets:
