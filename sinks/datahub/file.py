@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from io import BytesIO
 from itertools import chain
 
 import orjson
@@ -62,7 +63,7 @@ class DataHubFile(FileSink):
         earlier = dict(filter(None, map(_writer, self._last_file())))
         holders: dict[str, str] = {}
         for chunk in chunks:
-            for asset, writer in filter(None, map(_writer, chunk.splitlines())):
+            for asset, writer in filter(None, map(_writer, BytesIO(chunk))):
                 # Within one scope this run replaces the last, so only another scope's record still holds a URN.
                 if asset in earlier and service_and_scope(earlier[asset]) != service_and_scope(writer):
                     holders.setdefault(asset, earlier[asset])
@@ -82,7 +83,7 @@ class DataHubFile(FileSink):
 
 def _writer(line: bytes) -> tuple[str, str] | None:
     """The asset and the record that wrote it, if this line of a file is the proposal that says so."""
-    if WRITER.encode() not in line:
+    if line.rfind(WRITER.encode()) < 0:
         return None
     try:
         proposal = orjson.loads(line.rstrip(b",\r\n"))
@@ -97,9 +98,9 @@ def _writer(line: bytes) -> tuple[str, str] | None:
 
 def _lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
     seen: set[bytes] = set()
-    for line in chain.from_iterable(chunk.splitlines() for chunk in chunks):
+    for line in chain.from_iterable(map(BytesIO, chunks)):
         if line.startswith(_REPEATED):
             if line in seen:
                 continue
             seen.add(line)
-        yield line
+        yield line.removesuffix(b"\n")

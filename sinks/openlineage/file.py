@@ -1,6 +1,7 @@
 """The openlineage sink with a `path`."""
 
 from collections.abc import Iterator
+from io import BytesIO
 from itertools import chain
 from tempfile import TemporaryFile
 
@@ -34,7 +35,7 @@ class OpenLineageFile(FileSink):
         """Datasets first, and then the runs, in which this file's datasets have the facets that a mention resets."""
         offsets: dict[Name, int] = {}
         with TemporaryFile() as datasets, TemporaryFile() as runs:
-            for line in chain.from_iterable(chunk.splitlines(keepends=True) for chunk in chunks):
+            for line in chain.from_iterable(map(BytesIO, chunks)):
                 if dataset := orjson.loads(line).get("dataset"):
                     offsets[name_of(dataset)] = datasets.tell()
                     datasets.write(line)
