@@ -36,6 +36,8 @@ SINKS = {
         lambda fake: len(fake.datasets),
     ),
 }
+#: The most requests that a second run may make, for each 10,000 tables.
+_SECOND_RUN = {"openmetadata": 13_769 // 5, "openlineage": 25_755 // 2}
 
 
 def catalogs(rig, tables=10_000):
@@ -45,11 +47,14 @@ def catalogs(rig, tables=10_000):
             recipe = rig.user.recipe(rig.source(tables), [plugin(name, **config(url))], name=name)
             runs = []
             for _ in range(2):
-                runs.append(f"{rig.meteor(recipe)()} and {len(requests):,} requests")
                 requests.clear()
+                runs.append(f"{rig.meteor(recipe)()} and {len(requests):,} requests")
         if count(fake) != tables + tables // 10:
             raise RuntimeError(f"the fake of {name} has {count(fake)} tables and views")
-        yield Row(f"{tables:,} tables to `{name}` at 20 ms a reply: a first run, and a second", "; ".join(runs))
+        most = _SECOND_RUN.get(name, 0) * tables // 10_000
+        target = (f"a second run of at most {most:,} requests", len(requests) <= most) if most else ()
+        work = f"{tables:,} tables to `{name}` at 20 ms a reply: a first run, and a second"
+        yield Row(work, "; ".join(runs), *target)
 
 
 @contextmanager
