@@ -4,9 +4,7 @@ from meteor_tasks.model.annotations import STATED, LooseNames, glossary_of, term
 from meteor_tasks.model.columns import TypedColumn, column_tags, flat_columns, tags_in, type_of, with_children
 from meteor_tasks.model.facts import (
     Owner,
-    ShownChart,
     TestResult,
-    Usage,
     charts_of,
     is_view,
     keys_on,
@@ -44,11 +42,9 @@ __all__ = [
     "Owner",
     "Patterns",
     "Role",
-    "ShownChart",
     "TestResult",
     "TypedColumn",
     "Urn",
-    "Usage",
     "charts_of",
     "column_tags",
     "columns_of",
