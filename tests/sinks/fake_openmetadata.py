@@ -147,7 +147,7 @@ class FakeOpenMetadata:
                 require(query == {"hardDelete": "false", "recursive": "true"}, "has children")
                 self._alive(id)["deleted"] = True
                 if route == "queries":  # A query has no `deleted`, so it is deleted for good.
-                    del self.entities[route][self.by_id[id]["fullyQualifiedName"]]
+                    return self.entities[route].pop(self.by_id.pop(id)["fullyQualifiedName"])
                 return self.by_id[id]
         return self._attach(route, rest, body)
 
