@@ -58,20 +58,32 @@ for urn, line in zip(urns, lines):
 assert producer.flush(60) == 0
 """
 
-#: Each sink that writes the file `out`, with the text that it writes once for each record.
+
+class _Counter:
+    """The fake for the sink `http`."""
+
+    def __init__(self):
+        self.urns = set()
+
+    def __call__(self, request):
+        self.urns.add(request.json["entity"]["urn"])
+        return 200
+
+
+#: Each sink that writes the file `out`: its smaller size, and the text that it writes once for each record.
 _FILES = {
-    "`file`": (plugin("file", path="out"), b'"entity":'),
-    "`file` as YAML": (plugin("file", path="out", format="yaml"), b" entity:\n"),
-    "the file of `datahub`": (plugin("datahub", path="out"), b'"schemaMetadata"'),
-    "the file of `openlineage`": (plugin("openlineage", path="out"), b'/DatasetEvent"'),
+    "`file`": (2000, plugin("file", path="out"), b'"entity":'),
+    "`file` as YAML": (800, plugin("file", path="out", format="yaml"), b" entity:\n"),
+    "the file of `datahub`": (600, plugin("datahub", path="out"), b'"schemaMetadata"'),
+    "the file of `openlineage`": (800, plugin("openlineage", path="out"), b'/DatasetEvent"'),
 }
 _CONSOLES = {
-    "`console`": (plugin("console"), b'"entity":'),
-    "`console` as Markdown": (plugin("console", format="markdown"), b"\n| URN |"),
+    "`console`": (2000, plugin("console"), b'"entity":'),
+    "`console` as Markdown": (600, plugin("console", format="markdown"), b"\n| URN |"),
 }
-#: Each sink that calls a server: its size, and then as in `catalogs.SINKS`.
+#: Each sink that calls a server: its smaller size, and then as in `catalogs.SINKS`.
 _SERVERS = {
-    "http": (200, lambda: _Counter(), lambda url: {"url": url}, lambda fake: len(fake.urns)),
+    "http": (200, _Counter, lambda url: {"url": url}, lambda fake: len(fake.urns)),
     "stencil": (
         60,
         FakeStencil,
@@ -122,7 +134,7 @@ create, put = client.create_container, lambda data: client.upload_blob("floor", 
 """,
     ),
 }
-#: Each processor: its size, its config, and text that shows that it has worked.
+#: Each processor: its smaller size, its config, and text that shows that it has worked.
 _PROCESSORS = {
     "labels": (2000, {"labels": {"env": "bench"}}, b'"env":"bench"'),
     "enrich": (2000, {"attributes": {"team": "data", "stewards": ["ann", "bo"]}}, b'"stewards"'),
@@ -141,7 +153,7 @@ def file_formats(rig):
         recipe = rig.user.recipe(source, [plugin(sink["name"], **sink["config"] | {"path": file})], name=file)
         return _checked(rig, rig.meteor(recipe), mark, 11_000, file)
 
-    ndjson, *others = rig.in_turns(*(side(number, *each) for number, each in enumerate(_FILES.values())))
+    ndjson, *others = rig.in_turns(*(side(number, *each) for number, (_, *each) in enumerate(_FILES.values())))
     for name, took, most in zip(list(_FILES)[1:], others, (3, 2.5, 2.5), strict=True):
         yield ratio(f"10,000 tables to {name}, against NDJSON", took, ndjson, most)
     peak = others[0].megabytes
@@ -149,8 +161,7 @@ def file_formats(rig):
 
 
 def sinks(rig):
-    for name, (sink, mark) in (_FILES | _CONSOLES).items():
-        small = 2000 if mark == b'"entity":' else 300 if "Markdown" in name else 800
+    for name, (small, sink, mark) in (_FILES | _CONSOLES).items():
         yield plugin_row(rig, f"{{:,}} tables to {name}", small, partial(_to_file, rig, sink, mark))
     yield plugin_row(rig, "{:,} tables to a new `catalog`", 1000, partial(_to_catalog, rig))
     yield plugin_row(rig, "{:,} tables to `kafka`, on librdkafka's mock broker", 2000, partial(_to_kafka, rig))
@@ -235,17 +246,6 @@ def _to_kafka(rig, size):
         with Consumer({**client_settings(address), "group.id": "bench"}) as consumer:
             # The mock gives a topic four partitions, and each side has run twice.
             _expect(sum(consumer.get_watermark_offsets(TopicPartition("bench", n))[1] for n in range(4)) / 2, size)
-
-
-class _Counter:
-    """The fake for the sink `http`."""
-
-    def __init__(self):
-        self.urns = set()
-
-    def __call__(self, request):
-        self.urns.add(request.json["entity"]["urn"])
-        return 200
 
 
 @contextmanager
