@@ -61,7 +61,7 @@ def column_tags(entity: Entity) -> dict[str, list[str]]:
     return {path: tags for path, column in flat_columns(entity.properties) if (tags := tags_in(column))}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TypedColumn:
     name: str
     #: With the names of the columns that it is nested in, as `address.city`.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 from meteor_tasks.model.roles import USUAL_ROLES, Role, role_of, roles_of
@@ -100,6 +101,7 @@ def table_urn(
     return f"urn:{service}:{scope}:{kind}:{id}"
 
 
+@lru_cache(4096)
 def split_table_urn(service: str, scope: str, urn: str, kind: str = "table") -> tuple[str, ...] | None:
     """The names that `table_urn` joined, with the default schema put back; None for any other URN."""
     if service == "bigquery":
