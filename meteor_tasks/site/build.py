@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import orjson
+
 from meteor_tasks.catalog.assets.state import NOW, State
 from meteor_tasks.catalog.errors import CatalogError
 from meteor_tasks.catalog.questions import Catalog
@@ -63,11 +65,11 @@ def write_site(
         else:
             state = stack.enter_context(catalog.state(at))
         helpers = stack.enter_context(helpers_for(state, folder.files))
-        assets = _build(state, folder, helpers, compared, readers)
-        return path / "index.html", assets, state.count_entities()
+        listing = _build(state, folder, helpers, compared, readers)
+        return path / "index.html", listing.count, listing.entities
 
 
-def _build(state: State, folder: Folder, helpers: Helpers, compared: Past | None, readers: bool) -> int:
+def _build(state: State, folder: Folder, helpers: Helpers, compared: Past | None, readers: bool) -> Listing:
     has_history = state.recipes is None
     before = (has_history and _earlier_build(state, folder.memory, readers)) or Built()
     figuring = helpers.start(write_figures, before.figures, before.at)
@@ -97,16 +99,19 @@ def _build(state: State, folder: Folder, helpers: Helpers, compared: Past | None
     summary |= rest | {"facets": summary["facets"] | rest["facets"]}
     runs = [run for run in (compared or past).runs if run.file]
     summary |= {
-        "groups": overview.write([(it.first, it.size, it.pages, it.paths) for it in built.groups]),
+        "groups": overview.write([(it.first, listing.numbers[it.first], it.pages, it.paths) for it in built.groups]),
         "figures": overview.table(figures.table),
         "inherited": overview.table(inherited),
         "history": overview.table((compared if compared and not has_history else past).history),
         "historySince": state.db.value("SELECT min(at) FROM runs") if has_history else None,
         "runs": [run._asdict() for run in runs],
-        "segments": [
-            {"head": it.head, "size": len(it.records), "assets": overview.write(_assets_of(it, listing))}
-            for it in segments
-        ],
+        # All that a search starts from is in one file, since each request takes time.
+        "search": overview.write(
+            {
+                **summary["search"],
+                "segments": [(orjson.Fragment(folder.files.read(it.head)), _runs_of(it, listing)) for it in segments],
+            }
+        ),
     }
     name = folder.files.write_json(summary)
     names = {
@@ -119,16 +124,22 @@ def _build(state: State, folder: Folder, helpers: Helpers, compared: Past | None
     is_continued = has_history and state.at == NOW
     memory = {"of": _identity(state, built.at, readers), "built": built} if is_continued else {}
     folder.publish(name, names - {""}, memory, keeps_previous=bool(before.at))
-    return listing.count
+    return listing
 
 
-def _assets_of(segment: Segment, listing: Listing) -> list[int]:
-    """For each of its records the number of the asset, or -1 if the record is no longer current. Most numbers are one
-    more than the one before, so only the others are given, each after the place of its record.
+def _runs_of(segment: Segment, listing: Listing) -> list[list[int]]:
+    """Which asset each of its current records belongs to. In a run, both numbers go up in step: it is the place of its
+    first record, the place after its last, and what to add to a place to get the number of the asset.
     """
-    numbers, key_of = listing.numbers, listing.key_of
-    found = [numbers[key_of[id]] if id in key_of else -1 for id in segment.records]
-    return [it for at, number in enumerate(found) if not at or number != found[at - 1] + 1 for it in (at, number)]
+    numbers, key_of, runs = listing.numbers, listing.key_of, list[list[int]]()
+    for place, id in enumerate(segment.records):
+        if id in key_of:
+            shift = numbers[key_of[id]] - place
+            if runs and runs[-1][1] == place and runs[-1][2] == shift:
+                runs[-1][1] += 1
+            else:
+                runs.append([place, place + 1, shift])
+    return runs
 
 
 def _earlier_build(state: State, memory: JsonObject, readers: bool) -> Built | None:

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+import orjson
+
 from meteor_tasks.catalog.assets.asset import Asset
 from meteor_tasks.catalog.assets.state import State
 from meteor_tasks.catalog.changes.diff import Change, Changes, Diff
@@ -55,7 +57,7 @@ def write_past(state: State, files: Files, earlier: Past, since: int, with_reade
     if changed or len(runs) < len(earlier.runs):
         times, history = {run.at for run in runs}, defaultdict[str, list[Any]](list)
         for key, events in files.read_table(earlier.history).items():
-            history[key] = [event for event in events if event["at"] in times]
+            history[key] = [event for event in orjson.loads(events) if event["at"] in times]
         for (at, recipe), urns in changed:
             before, after = State(state.db, at - 1), State(state.db, at)
             report = Report(before, after, before.including(after.holds), urns, with_readers)

@@ -4,7 +4,7 @@ The rest of a profile may hold values from its rows, and is left out.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import orjson
@@ -14,14 +14,21 @@ from meteor_tasks.catalog.store.rows import UNSEEN_SINCE
 from meteor_tasks.model.facts import modified_at, was_written, write_marks
 from meteor_tasks.model.record import Entity, present
 from meteor_tasks.model.values import JsonObject, count_in, epoch_millis, map_in, text_in
-from meteor_tasks.site.files import Files, Table
+from meteor_tasks.site.files import Files, Lines, Table
 
 _ASSETS_IN_A_FILE = 250
 _COUNTS = ("total_rows", "size_bytes", "usage_count")
 _TIMES = ("last_used", "tested_at", "freshness_checked_at")
+#: What dbt's adapters call the same counts in its catalog.
+_STATS = dict.fromkeys(("num_rows", "row_count", "rows"), "total_rows") | dict.fromkeys(
+    ("num_bytes", "bytes"), "size_bytes"
+)
 _USUAL = frozenset((*_COUNTS, "write_count", "table_id"))
 #: With more points than this, a plot loses every second one of its older half.
 _MOST_POINTS = 90
+
+#: An asset's key, the URN and the recipe of the record that names it, and the profiles of all its records as JSON.
+_Current = tuple[str, str, int, str]
 
 
 class Figures(NamedTuple):
@@ -33,58 +40,79 @@ class Figures(NamedTuple):
 
 def write_figures(state: State, files: Files, earlier: Table, since: int) -> Figures:
     """`earlier` knows the runs up to `since`, so only later ones are read."""
-    before, figures = files.read_table(earlier), dict[str, JsonObject]()
-    current = list(_current(state))
-    tracks, returned = dict[str, tuple[int, list[Any]]](), []
-    for key, urn, recipe, _ in current:
-        is_known = key in before and before[key]["recipe"] == recipe and before[key].get("of", key) == urn
-        tracks[urn] = recipe, before[key].get("track", []) if is_known else []
-        if since and not is_known:
-            returned.append(urn)
+    current, figures = _current(state), Lines()
+    tracks = _Tracks(state, files.read_table(earlier), since)
     if state.recipes is None:
-        # A table that is back brings its past with it.
-        for urn in returned:
-            _replay(tracks, _profiles_of(state, urn, since))
-        _replay(tracks, _profiles_between(state, since))
+        tracks.replay(current)
     problems, never_used = defaultdict(list), []
     horizons = dict(state.db.execute("SELECT id, kept_since FROM recipes WHERE kept_since"))
-    for key, urn, recipe, stored in current:
-        own = figures[key] = {"recipe": recipe} if urn == key else {"recipe": recipe, "of": urn}
-        if not stored and not tracks[urn][1]:
-            continue
+    for key, urn, recipe, json in current:
+        own: JsonObject = {"recipe": recipe} if urn == key else {"recipe": recipe, "of": urn}
+        stored = orjson.loads(json) if json else {}
         profile = map_in(stored.get("profile"))
         for name in _COUNTS:
             if name in profile and (count := count_in(profile[name])) is not None:
                 own[name] = count
         if len(stored) > 1 or not _USUAL.issuperset(profile):
-            own |= _rare(state, key, stored, profile)
+            own = _rare(state, key, stored, profile) | own
             for problem in ["unseen"] * ("seen" in own) + ["job"] * (own.get("last_run") == "failed"):
                 problems[problem].append(key)
         if own.get("usage_count") == 0:
             never_used.append(key)
-        if track := _follow(tracks[urn][1], state.last_run(recipe), profile):
+        if track := _follow(tracks.of(key, urn, recipe), state.last_run(recipe), profile):
             own["track"] = _since(track, horizons[recipe]) if recipe in horizons else track
-    return Figures(files.write_table(figures, _ASSETS_IN_A_FILE), dict(problems), never_used)
+        # orjson leaves kilobytes of room behind its result, which a copy does not keep.
+        figures[key] = bytes(memoryview(orjson.dumps(own)))
+    return Figures(files.write_table(figures, _ASSETS_IN_A_FILE, bytes), dict(problems), never_used)
 
 
-def _current(state: State) -> Iterator[tuple[str, str, int, JsonObject]]:
-    """Each asset's key, the URN and the recipe of the record that names it, and the profiles of all its records."""
+class _Tracks:
+    """Each asset's track up to its last run. Most are parsed only for a moment, which saves memory and time."""
+
+    def __init__(self, state: State, before: Lines, since: int) -> None:
+        self._state, self._before, self._since = state, before, since
+        self._replayed: dict[str, list[Any]] = {}
+
+    def of(self, key: str, urn: str, recipe: int) -> list[Any]:
+        if key in self._replayed:
+            return self._replayed[key]
+        if key in self._before:
+            earlier = orjson.loads(self._before[key])
+            if earlier["recipe"] == recipe and earlier.get("of", key) == urn:
+                return earlier.get("track") or []
+        # A table that is back brings its past with it.
+        track: list[Any] = []
+        for at, json in _profiles_of(self._state, urn, recipe, self._since) if self._since else ():
+            _follow(track, at, _profile_in(json))
+        return track
+
+    def replay(self, current: list[_Current]) -> None:
+        """Follows the runs that no build has seen."""
+        named: dict[str, _Current] = {}
+        for urn, recipe, at, json in _profiles_between(self._state, self._since):
+            named = named or {it[1]: it for it in current}
+            if urn in named and named[urn][2] == recipe:
+                key = named[urn][0]
+                self._replayed[key] = _follow(self.of(key, urn, recipe), at, _profile_in(json))
+
+
+def _current(state: State) -> list[_Current]:
     rows = state.db.execute(f"SELECT coalesce(describes, urn), urn, recipe, profile FROM {state.records}").fetchall()
-    alone = {row[0]: row for row in rows}
+    found = {row[0]: row for row in rows}
     # Where there is a choice to make, or the past is asked for, the catalog decides.
-    others = set(alone) if state.at != NOW else {row[0] for row in rows if alone[row[0]] is not row}
-    for key, urn, recipe, profile in alone.values():
-        if key not in others:
-            yield key, urn, recipe, orjson.loads(profile) if profile else {}
+    others = set(found) if state.at != NOW else {row[0] for row in rows if found[row[0]] is not row}
     for key, asset in state.assets(others).items():
         each = [state.profile(member) for member in reversed(asset.members)]
         profile = {name: it for own in each for name, it in map_in(own.get("profile")).items()}
-        yield key, asset.urn, asset.main.recipe, each[-1] | present(profile=profile)
+        found[key] = key, asset.urn, asset.main.recipe, orjson.dumps(each[-1] | present(profile=profile)).decode()
+    return list(found.values())
 
 
 def _rare(state: State, key: str, stored: JsonObject, profile: JsonObject) -> JsonObject:
     failures, columns = map_in(profile.get("test_failures")), map_in(stored.get("columns"))
-    return present(
+    stats = map_in(profile.get("stats"))
+    counts = {name: count for stat, name in _STATS.items() if (count := _whole(stats.get(stat))) is not None}
+    return counts | present(
         **{name: epoch_millis(profile[name]) for name in _TIMES if name in profile},
         modified=modified_at(Entity("", "", "", properties={"profile": profile})),
         last_run=text_in(map_in(profile.get("last_run")).get("state")),
@@ -92,6 +120,11 @@ def _rare(state: State, key: str, stored: JsonObject, profile: JsonObject) -> Js
         columns={name: _of_a_column(map_in(it)) for name, it in columns.items()},
         seen=UNSEEN_SINCE in stored and state.collected_at(state.asset(key).main),
     )
+
+
+def _whole(value: object) -> int | None:
+    """dbt writes some counts as `100.0`."""
+    return count_in(int(value) if type(value) is float and value.is_integer() else value)
 
 
 def _of_a_column(profile: JsonObject) -> list[float | None]:
@@ -109,17 +142,16 @@ def _profiles_between(state: State, since: int) -> Iterable[Any]:
     return state.db.execute(query, [since, state.at])
 
 
-def _profiles_of(state: State, urn: str, until: int) -> Iterable[Any]:
-    query = f"""SELECT urn, v.recipe, at, json FROM {state.ever().records}
+def _profiles_of(state: State, urn: str, recipe: int, until: int) -> Iterable[Any]:
+    query = f"""SELECT at, json FROM {state.ever().records}
         CROSS JOIN runs ON runs.recipe = v.recipe AND at >= since AND at < until AND at <= ?
-        CROSS JOIN record_profiles p ON p.run = runs.id AND p.record = r.id WHERE urn = ? ORDER BY at"""
-    return state.db.execute(query, [until, urn])
+        CROSS JOIN record_profiles p ON p.run = runs.id AND p.record = r.id
+        WHERE urn = ? AND +v.recipe = ? ORDER BY at"""
+    return state.db.execute(query, [until, urn, recipe])
 
 
-def _replay(tracks: dict[str, tuple[int, list[Any]]], profiles: Iterable[Any]) -> None:
-    for urn, recipe, at, json in profiles:
-        if urn in tracks and tracks[urn][0] == recipe:
-            _follow(tracks[urn][1], at, map_in(orjson.loads(json or "{}").get("profile")))
+def _profile_in(json: str) -> JsonObject:
+    return map_in(orjson.loads(json or "{}").get("profile"))
 
 
 def _follow(track: list[Any], at: int, profile: JsonObject) -> list[Any]:

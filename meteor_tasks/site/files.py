@@ -2,14 +2,16 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 from zlib import crc32
 
 import orjson
+
+T = TypeVar("T")
 
 # A page that is opened from disk may load nothing but scripts, so each file is one that hands over a text.
 _START, _END = b"Data.receive`", b"`;\n"
@@ -27,8 +29,8 @@ class Files:
     finished: frozenset[str]
 
     def write(self, text: bytes) -> str:
-        """Returns its name. A backtick or `${` may only stand inside a JSON string, where it can be escaped."""
-        text = text.replace(b"`", b"\\u0060").replace(b"${", b"\\u0024{")
+        """Returns its name. A backtick or a `$` may only stand inside a JSON string, where it can be escaped."""
+        text = text.replace(b"`", b"\\u0060").replace(b"$", b"\\u0024")
         name = name_of(text)
         if name not in self.finished:
             # No page asks for a file before it is published, so a new one need not arrive whole.
@@ -45,21 +47,21 @@ class Files:
     def write_lines(self, lines: Iterable[tuple[str, bytes]]) -> str:
         return self.write(b"\n".join([b"%b\t%b" % (orjson.dumps(key), value) for key, value in lines]))
 
-    def write_table(self, values: Mapping[str, object], size: int) -> Table:
+    def write_table(self, values: Mapping[str, T], size: int, as_json: Callable[[T], bytes] = orjson.dumps) -> Table:
         groups = in_groups(sorted(values), size)
-        return [(keys[0], self.write_json({key: values[key] for key in keys})) for keys in groups]
+        return [(keys[0], self.write_lines([(key, as_json(values[key])) for key in keys])) for keys in groups]
 
     def read(self, name: str) -> bytes:
         return (self.folder / f"{name}.js").read_bytes()[len(_START) : -len(_END)]
 
     def read_lines(self, name: str) -> Lines:
-        pairs = (line.partition(b"\t") for line in self.read(name).split(b"\n"))
-        return {orjson.loads(key): value for key, _, value in pairs}
+        parts = self.read(name).replace(b"\t", b"\n").split(b"\n")
+        return dict(zip(orjson.loads(b"[%b]" % b",".join(parts[::2])), parts[1::2], strict=True))
 
-    def read_table(self, table: Table) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def read_table(self, table: Table) -> Lines:
+        found: Lines = {}
         for _, name in table:
-            found |= orjson.loads(self.read(name))
+            found |= self.read_lines(name)
         return found
 
 

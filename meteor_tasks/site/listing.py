@@ -23,6 +23,7 @@ class Sort(NamedTuple):
     role: str
     database: str
     schema: str
+    is_part: bool
 
 
 def place_of(it: Sort | Member) -> tuple[str, ...]:
@@ -37,18 +38,23 @@ def place_of(it: Sort | Member) -> tuple[str, ...]:
 class Listing:
     def __init__(self, state: State) -> None:
         self._state = state
-        query = f"""SELECT json_array({", ".join(Sort._fields)}) AS sort,
-            json_group_array(id), json_group_array(coalesce(describes, urn)) FROM {state.records} GROUP BY 1"""
+        query = f"""SELECT json_array({", ".join(Sort._fields)}), describes IS NULL,
+            json_group_array(id), json_group_array(coalesce(describes, urn)) FROM {state.records} GROUP BY 1, 2"""
         #: By the id of a record, the key of its asset.
         self.key_of: dict[int, str] = {}
         self._sorts: list[tuple[Sort, list[str]]] = []
-        for sort, ids, keys in (map(orjson.loads, row) for row in state.db.execute(query)):
+        entities: set[str] = set()
+        for shared, are_own_keys, *lists in state.db.execute(query):
+            sort, (ids, keys) = Sort(*orjson.loads(shared)), map(orjson.loads, lists)
             self.key_of.update(zip(ids, keys, strict=True))
-            self._sorts.append((Sort(*sort), keys))
+            self._sorts.append((sort, keys))
+            entities.update(keys if are_own_keys and not sort.is_part else ())
         #: The URNs of the models and sources that describe a table, each with that table's.
         self.aliases: dict[str, str] = dict(
             state.db.execute(f"SELECT urn, describes FROM {state.records} WHERE describes IS NOT NULL")
         )
+        #: How many records were collected. `count` has a table and its models as one, and charts too.
+        self.entities = len(entities.union(self.aliases))
         query = f"SELECT source_urn, target_urn FROM {state.edges} WHERE target_end IS NOT NULL"
         self._linked = {self._key(urn) for ends in state.db.execute(query) for urn in ends}
         collected = set(self.key_of.values())
@@ -89,13 +95,17 @@ class Listing:
             found["role"][sort.role] += keys
         return found
 
-    def places(self) -> dict[tuple[str, ...], set[str]]:
-        """A table that dbt describes is both in its database and under dbt. People have a page of their own."""
-        found = defaultdict[tuple[str, ...], set[str]](set)
+    def places(self) -> list[tuple[tuple[str, ...], set[str], int]]:
+        """Each with its keys, and the oldest of its recipes' last runs.
+
+        A table that dbt describes is both in its database and under dbt. People have a page of their own.
+        """
+        found, times = defaultdict[tuple[str, ...], set[str]](set), defaultdict(set)
         for sort, keys in self._sorts:
             if sort.role not in ("person", "team"):
-                found[place_of(sort)].update(keys)
-        return dict(sorted(found.items()))
+                found[place := place_of(sort)].update(keys)
+                times[place].add(self._state.last_run(sort.recipe))
+        return [(place, found[place], min(times[place])) for place in sorted(found)]
 
     def sources(self) -> list[JsonObject]:
         """Each system, with the oldest and the newest of its recipes' last runs."""

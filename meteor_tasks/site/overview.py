@@ -20,7 +20,7 @@ from meteor_tasks.site.listing import Listing
 from meteor_tasks.site.pages import Mark, reference
 
 _ASSETS_IN_A_FILE = 250
-_LONGEST_INLINE = 2000
+_LONGEST_INLINE = 10_000
 _OPEN_TO_OTHERS = "It can be read by more logins than the rule allows."
 _SPOTS_NAMED = 5
 _MOST_READ_SHOWN = 6
@@ -74,9 +74,9 @@ class Overview:
             "pages": len(listing.keys),
             "sources": listing.sources(),
             "collected": listing.collected(),
-            "places": self.write([(place, len(keys)) for place, keys in places.items()]),
-            "inPlaces": self.write([listing.ranges(keys) for keys in places.values()]),
-            "ranking": self.write({"mostRead": most_read, "missing": listing.ranges(listing.missing)}),
+            "places": self.write([(place, len(keys), oldest) for place, keys, oldest in places]),
+            "inPlaces": self.write([listing.ranges(keys) for _, keys, _ in places]),
+            "search": {"mostRead": most_read, "missing": listing.ranges(listing.missing)},
             "mostRead": self._most_read([listing.keys[number] for number in most_read[: 2 * _MOST_READ_SHOWN]]),
             "aliases": self.table(self._files.write_table(listing.aliases, _ASSETS_IN_A_FILE)),
             "blindSpots": self.write(self._blind_spots()),

@@ -1,6 +1,7 @@
 """The site gives the answers that the commands give."""
 
 import json
+import random
 
 import pytest
 
@@ -128,14 +129,32 @@ def awkward_names():
 
 def test_search_gives_the_results_of_meteor_search_in_their_order(visitor, tmp_path, monkeypatch):
     # Small files, and a second segment, as a large catalog has them.
-    for name, value in (("_BYTES_IN_A_FILE", 300), ("_LONGEST_LINE", 100), ("_LEAST_KEPT", 10)):
+    for name, value in (("_BYTES_IN_A_FILE", 300), ("_LEAST_KEPT", 10)):
         monkeypatch.setattr(index, name, value)
     path = shop.collect(tmp_path / "c.db", days=[shop.LAST_DAY])
     commit(path, [*company(), *awkward_names()[:3], record("order_gone", "email")])
     built(tmp_path / "site", path)
     commit(path, company() + awkward_names())
     assert assert_same_results(visitor, built(tmp_path / "site", path), path, QUERIES) > len(QUERIES) * 0.85
-    assert visitor.page.evaluate("Data.summary.segments.length") == 2
+    assert visitor.page.evaluate("async () => (await Data.json(Data.summary.search)).segments.length") == 2
+
+
+def test_search_agrees_on_random_names_and_texts(visitor, tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "_BYTES_IN_A_FILE", 200)
+    rng, pieces = random.Random(1), ["a", "b", "ab", "ba", "abc", "cab", "bb", "1", "12", "2", "é", "客", "户"]
+    # A common word is stored in another way than a rare one.
+    weights = [1 / (at + 1) ** 1.5 for at in range(len(pieces))]
+
+    def text(most, between):
+        return between.join(rng.choices(pieces, weights, k=rng.randint(1, most)))
+
+    records = [record(f"t{n}", f"{text(3, '_')} x{text(2, '')}", description=text(8, " ")) for n in range(80)]
+    for it in records:
+        it["entity"]["name"] = text(3, "_")
+    records.append(record("long", description=f"{'a b ' * 2047}one two three\x1f"))
+    commit(path := tmp_path / "c.db", records)
+    queries = {f"{text(5, '')} {text(2, '') * (n % 3 == 0)}" for n in range(250)} | {"bonetwothr", "ab" * 4}
+    assert assert_same_results(visitor, built(tmp_path / "site", path), path, sorted(queries)) > 50
 
 
 def test_words_are_cut_alike(visitor, tmp_path):

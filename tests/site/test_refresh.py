@@ -16,7 +16,7 @@ from meteor_tasks.catalog.inputs.recipes import forget_recipe
 from meteor_tasks.site import build, groups, helpers
 from meteor_tasks.site.build import refresh_site
 from meteor_tasks.site.files import Files
-from tests.catalog.company import ask, commit, company, record, write
+from tests.catalog.company import ask, commit, company, reads, record, write
 from tests.site import shop
 from tests.site.tangle import tangle
 from tests.site.visitor import built, expect
@@ -74,6 +74,33 @@ def test_a_refresh_makes_only_the_pages_that_changed_and_keeps_the_other_files(t
     # The files of the last build stay for the pages that are open, until the next.
     assert before.items() <= after.items()
     assert len(before.keys() - set(os.listdir(built(site, path) / "data"))) in range(3, 15)  # noqa: PTH208
+
+
+def test_the_other_end_of_a_foreign_key_is_made_again_only_if_it_would_differ(tmp_path, monkeypatch):
+    def records(columns, kind, target):
+        key = "references", "parent", {"foreign_keys": [{"columns": ["a"], "target_columns": [target]}]}
+        reader = record("reader", "a", reads("parent", "a", a="a"))
+        return [record("parent", "a b"), reader, record("child", columns, key, kind=kind)]
+
+    path, site, made = tmp_path / "c.db", tmp_path / "site", []
+    commit(path, records("a", "table", "a"))
+    built(site, path)
+    page = groups.Pages.page
+    monkeypatch.setattr(
+        groups.Pages, "page", lambda self, asset, *rest: made.append(asset.main.name) or page(self, asset, *rest)
+    )
+    for day, (*given, expected) in enumerate(
+        [
+            ("a c", "table", "a", ["child"]),
+            ("a c", "stream", "a", ["child", "parent"]),
+            ("a c", "stream", "b", ["child", "parent"]),
+        ]
+    ):
+        commit(path, records(*given))
+        made.clear()
+        built(site, path)
+        assert made == expected
+        assert pages_of(site) == pages_of(built(tmp_path / str(day), path))
 
 
 def test_history_that_the_catalog_deletes_leaves_the_site(tmp_path):

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Protocol
 
 import orjson
 
 from meteor_tasks.model.columns import flat_columns, tags_in, terms_in
-from meteor_tasks.model.facts import logins_in
+from meteor_tasks.model.facts import Key, keys_on, logins_in
 from meteor_tasks.model.record import Entity
 from meteor_tasks.model.roles import Role
 from meteor_tasks.model.values import JsonObject, map_in, text_in, texts_in
@@ -55,7 +55,7 @@ class Member(NamedTuple):
         return what in self.unknown.split()
 
 
-@dataclass
+@dataclass(slots=True)
 class Link:
     """A stored edge."""
 
@@ -70,6 +70,16 @@ class Link:
     def properties(self) -> JsonObject:
         """Parsed anew each time: kept, those of a large answer would take most of its memory."""
         return orjson.loads(self.json) if self.json else {}
+
+    @property
+    def foreign_keys(self) -> list[Key]:
+        """Callers share them, and must not change them."""
+        return _keys_in(self.json) if self.json else []
+
+
+@lru_cache(64)
+def _keys_in(json: str) -> list[Key]:
+    return keys_on(orjson.loads(json))
 
 
 class _Outline(NamedTuple):
@@ -95,20 +105,18 @@ class Asset:
         #: The URN of the thing itself, even if only its model was collected.
         self.key = key
         self.members = [own] if own else []
-        self.members += sorted(describing, key=lambda it: (it.role != "table_model", it.urn))
+        if describing:
+            self.members += sorted(describing, key=lambda it: (it.role != "table_model", it.urn))
         #: The record that names it.
         self.main = self.members[0] if self.members else _placeholder(key)
         self.urn = self.main.urn
+        self.all_urns = [it.urn for it in self.members] if describing else []
+        self.all_urns += [] if own and describing else [key]
         self.loaded_links: list[Link] | None = None
 
     @property
     def is_missing(self) -> bool:
         return not self.members
-
-    @property
-    def all_urns(self) -> list[str]:
-        urns = [it.urn for it in self.members]
-        return urns if self.urn == self.key and urns else [*urns, self.key]
 
     @property
     def links(self) -> list[Link]:
@@ -118,12 +126,10 @@ class Asset:
         return self.loaded_links or []
 
     def links_from(self, type: str) -> list[Link]:
-        urns = self.all_urns
-        return [link for link in self.links if link.type == type and link.source_urn in urns]
+        return [link for link in self.links if link.type == type and link.source_urn in self.all_urns]
 
     def links_to(self, type: str) -> list[Link]:
-        urns = self.all_urns
-        return [link for link in self.links if link.type == type and link.target_urn in urns]
+        return [link for link in self.links if link.type == type and link.target_urn in self.all_urns]
 
     def member(self, urn: str) -> Member:
         return next((it for it in self.members if it.urn == urn), self.main)
@@ -142,7 +148,7 @@ class Asset:
         )
 
     def entities(self) -> list[JsonObject]:
-        return [self._state.entity(member) for member in self.members]
+        return list(map(self._state.entity, self.members))
 
     def typed_entities(self) -> list[Entity]:
         """For the model's functions."""

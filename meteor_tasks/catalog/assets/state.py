@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -98,10 +99,6 @@ class State:
         query = f"SELECT coalesce(describes, urn) FROM {self.records} WHERE {condition}"
         return list(dict.fromkeys(self.db.column(query, *values)))
 
-    def count_entities(self) -> int:
-        """Its records, as they were collected."""
-        return int(self.db.value(f"SELECT count(DISTINCT urn) FROM {self.records} WHERE NOT is_part"))
-
     def members(self, column: str, values: Iterable[str]) -> dict[str, Member]:
         """By URN. Where recipes disagree on one, a record that was seen wins, and then the one that changed last."""
         query = f"SELECT {_MEMBER}, recipe, since, profile FROM {self.records} WHERE {column} IN (...)"
@@ -119,10 +116,14 @@ class State:
         for end in ("source_urn", "target_urn"):
             query = f"SELECT recipe, since, e.rowid, source_urn, type, target_urn, properties, email FROM {self.edges}"
             rows += self.db.among(f"{query} WHERE {end} IN (...)", [*waiting, *misspelt])
-        rows.sort(key=lambda row: (self._recency(row[0], row[1]), row[2]))
+        recency = {version: self._recency(*version) for version in set(map(itemgetter(0, 1), rows))}
+        rows.sort(key=itemgetter(2))
+        if len(recency) > 1:
+            rows.sort(key=lambda row: recency[row[:2]])
         for asset in waiting.values():
             asset.loaded_links = []
-        for _, link in sorted({row[3:6]: Link(*row[3:]) for row in rows}.items()):
+        for row in sorted({row[3:6]: row[3:] for row in rows}.values()):
+            link = Link(*row)
             link.target_urn = self.meant.get(link.target_urn, link.target_urn)
             source, target = waiting.get(link.source_urn), waiting.get(link.target_urn)
             for at in (source, None if target is source else target):

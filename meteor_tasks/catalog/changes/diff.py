@@ -124,7 +124,9 @@ class Diff:
     def _add_affected(self, changes: list[Change]) -> None:
         graph = self._graph
         gone = {graph.asset(it.urn).key for it in changes if it.change == "entity_removed" and it.urn == it.urns[0]}
-        for change in (change for change in changes if change.breaking):
+        breaking = [change for change in changes if change.breaking]
+        graph.load_links(graph.assets(it.urn for it in breaking).values())
+        for change in breaking:
             asset = graph.asset(change.urn)
             if change.change == "column_added":
                 affected = [(flow.upstream, True) for flow in inputs(graph, asset) if flow.link.type == "generates"]

@@ -9,7 +9,6 @@ from typing import Literal, NamedTuple
 from meteor_tasks.catalog.assets.asset import Asset, Link
 from meteor_tasks.catalog.assets.state import State
 from meteor_tasks.catalog.lineage.flows import Flow, Place, inputs, is_among, readers
-from meteor_tasks.model.facts import keys_on
 from meteor_tasks.model.values import map_in, maps_in, texts_in
 
 Effect = Literal["values", "rows", "breaks"]
@@ -211,9 +210,7 @@ class Impact:
         """A foreign key breaks with the column that it points at. Its table keeps its rows, so its readers are safe."""
         column = cause.place.column
         for link in asset.links_to("references"):
-            pairs = [
-                it for own in keys_on(link.properties) for it in zip(own.columns, own.target_columns, strict=False)
-            ]
+            pairs = [it for own in link.foreign_keys for it in zip(own.columns, own.target_columns, strict=False)]
             for ours in [ours for ours, theirs in pairs if column is None or is_among(asset, column, [theirs])]:
                 yield Hit(Place(self._key_of(link.source_urn), ours), "breaks", cause.is_certain, goes_on=False)
             if not pairs:

@@ -74,8 +74,9 @@ class Steps:
     def __init__(self, state: State, rules: Rules, asset: Asset) -> None:
         self._state, self._rules, self._asset = state, rules, asset
         self.inputs, self.readers = inputs(state, asset), readers(state, asset)
-        if unloaded := [flow.downstream for flow in self.readers if flow.downstream.loaded_links is None]:
-            state.load_links(unloaded)
+        # The rules look at a reader's other edges only where this one leaves its columns open.
+        if untraced := [flow.downstream for flow in self.readers if not flow.is_traced]:
+            state.load_links(untraced)
         self.may_have_more = may_have_more(asset, self.inputs)
         urns = asset.all_urns
         self._ties = [it for it in asset.links if it.type not in _READING and it.type not in _NO_STEPS]

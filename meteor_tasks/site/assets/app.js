@@ -20,6 +20,7 @@ const App = (() => {
       glossary: Glossary.view,
     }),
   );
+  const DIM_AFTER = 300;
   const started = Data.start();
   let latest = Promise.resolve();
   let turn = 0;
@@ -91,9 +92,16 @@ const App = (() => {
     openMenu(false);
     const own = ++turn;
     main.setAttribute("aria-busy", true);
+    // A CSS transition with a delay would make the browser draw the whole page again at once.
+    const slow = setTimeout(() => main.classList.add("slow"), DIM_AFTER);
     latest = show(own)
       .catch((error) => own === turn && recover(error))
-      .then(() => own === turn && main.removeAttribute("aria-busy"));
+      .then(() => {
+        clearTimeout(slow);
+        if (own !== turn) return;
+        main.removeAttribute("aria-busy");
+        main.classList.remove("slow");
+      });
   }
 
   function openMenu(isOpen) {

@@ -4,7 +4,8 @@
 
 const Data = (() => {
   const version = document.currentScript.dataset.summary;
-  const [PAGES, PATHS] = [2, 3];
+  // A group of assets is the key and the number of its first, and the names of its two files.
+  const [NUMBER, PAGES, PATHS] = [1, 2, 3];
   const texts = new Map();
 
   class Gone extends Error {}
@@ -39,15 +40,9 @@ const Data = (() => {
   const parsed = once(async (name) => JSON.parse(await text(name)));
   // What is small stands in the summary itself, in place of its file's name.
   const json = async (name) => (typeof name === "string" ? parsed(name) : name);
-  const lines = once(
-    async (name) =>
-      new Map(
-        (await text(name)).split("\n").map((line) => {
-          const tab = line.indexOf("\t");
-          return [JSON.parse(line.slice(0, tab)), line.slice(tab + 1)];
-        }),
-      ),
-  );
+  const lines = once(async (name) => (await text(name)).split("\n"));
+  const keyIn = (line) => JSON.parse(line.slice(0, line.indexOf("\t")));
+  const valueIn = (line) => JSON.parse(line.slice(line.indexOf("\t") + 1));
 
   // Python sorts by code point, and JavaScript's `<` does not.
   function isAfter(one, other) {
@@ -56,29 +51,24 @@ const Data = (() => {
     return (one.codePointAt(at) ?? -1) > (other.codePointAt(at) ?? -1);
   }
 
-  // The last of the sorted rows that is not past what is wanted, or else the first.
-  function lastUpTo(rows, isPast) {
+  // The place of the first of the sorted rows that is past what is wanted, or else their count.
+  function firstThat(rows, isPast) {
     let low = 0;
-    for (let high = rows.length; high - low > 1;) {
+    for (let high = rows.length; low < high;) {
       const middle = (low + high) >> 1;
       if (isPast(rows[middle])) high = middle;
-      else low = middle;
+      else low = middle + 1;
     }
     return low;
   }
 
-  const rowFor = (rows, key) => lastUpTo(rows, (row) => isAfter(row[0], key));
-
-  async function lookup(table, key) {
+  // A table's rows have the first key of each file, and in `column` its name. Null if the key is not there.
+  async function lookup(table, key, column = 1) {
     const rows = await json(Data.summary[table]);
-    const values = rows.length ? await json(rows[rowFor(rows, key)][1]) : {};
-    return Object.hasOwn(values, key) ? values[key] : null;
-  }
-
-  async function inItsGroup(key, column) {
-    const rows = await json(Data.summary.groups);
-    const file = rows[rowFor(rows, key)]?.[column];
-    return JSON.parse((file && (await lines(file)).get(key)) || "null");
+    const file = rows[firstThat(rows, (row) => isAfter(row[0], key)) - 1]?.[column];
+    const its = file ? await lines(file) : [];
+    const line = its[firstThat(its, (it) => !isAfter(key, keyIn(it)))];
+    return line && keyIn(line) === key ? valueIn(line) : null;
   }
 
   function asset([urn, name, source, kind, place, role, scope, dashboard]) {
@@ -115,26 +105,21 @@ const Data = (() => {
 
   // By any of its URNs. Null if there is no such asset.
   async function page(urn) {
-    const found = await inItsGroup(urn, PAGES);
+    const found = await lookup("groups", urn, PAGES);
     const key = !found && (await lookup("aliases", urn));
-    return opened(key ? await inItsGroup(key, PAGES) : found);
+    return opened(key ? await lookup("groups", key, PAGES) : found);
   }
-
-  const starts = once(async (name) => {
-    let next = 0;
-    return (await json(name)).map(([, size, pages]) => [(next += size) - size, pages]);
-  });
 
   // Assets are numbered in the order of their URNs.
   async function pageAt(number) {
-    const rows = await starts(Data.summary.groups);
-    const [first, file] = rows[lastUpTo(rows, (row) => row[0] > number)];
-    return opened(JSON.parse([...(await lines(file)).values()][number - first]));
+    const rows = await json(Data.summary.groups);
+    const row = rows[firstThat(rows, (it) => it[NUMBER] > number) - 1];
+    return opened(valueIn((await lines(row[PAGES]))[number - row[NUMBER]]));
   }
 
   // Its neighbours and the steps of its columns, as paths.py writes them. Null if it has no lineage.
   const paths = once(async (key) => {
-    const found = await inItsGroup(key, PATHS);
+    const found = await lookup("groups", key, PATHS);
     return (
       found && { up: [], down: [], sources: [], hits: [], failures: [], ...found, assets: found.assets.map(asset) }
     );
@@ -148,9 +133,10 @@ const Data = (() => {
     Gone,
     version,
     once,
-    text,
+    lines,
     json,
-    rowFor,
+    isAfter,
+    firstThat,
     lookup,
     asset,
     assetAt,

@@ -5,121 +5,143 @@
 
 const Matching = (() => {
   // How a record has a term. The first five are for the start of a word, in the order of the fields.
-  const [NAME, COLUMN, TAG, PLACE, DESCRIPTION, IN_NAME, IN_COLUMN, NAME_START, WHOLE_NAME, WHOLE_COLUMN] = Array.from(
+  const [NAME, COLUMN, TAG, PLACE, DESCRIPTION, NAME_START, WHOLE_NAME, WHOLE_COLUMN, IN_NAME, IN_COLUMN] = Array.from(
     { length: 10 },
     (_, bit) => 1 << bit,
   );
-  const AT_A_START = [NAME | IN_NAME, COLUMN | IN_COLUMN, TAG, PLACE, DESCRIPTION];
-  const AS_A_WHOLE = [WHOLE_NAME, WHOLE_COLUMN, 0, 0, 0];
-  const [ZERO, BASE] = [40, 52];
-  const POSITIONS = BASE * BASE;
-  const DOT = ".".charCodeAt(0);
+  const [MARK_SIZE, POSITIONS] = [4, 4096];
+  const LAST_LETTER = "\u{10ffff}";
 
-  const shelf = Data.once(async (name) => (await Data.text(name)).split("\n"));
+  // The ways that a record gets from those that are stored, by how the term fits what is stored.
+  const tabled = (rule) => new Uint16Array(256).map((_, stored) => rule(stored));
+  const INSIDE_IT = tabled((it) => (it & NAME && IN_NAME) | (it & COLUMN && IN_COLUMN));
+  const AS_A_WORD = tabled((it) => it | INSIDE_IT[it]);
+  const AS_ITS_START = tabled((it) => AS_A_WORD[it] & ~(WHOLE_NAME | WHOLE_COLUMN));
+  const AS_THE_FIRST_WORDS = tabled((it) => AS_A_WORD[it] | (it & NAME && NAME_START));
+  const AS_ALL_THE_TEXT = tabled(
+    (it) => AS_THE_FIRST_WORDS[it] | (it & NAME && WHOLE_NAME) | (it & COLUMN && WHOLE_COLUMN),
+  );
 
-  function numberAt(text, start, width) {
+  // The keys and the values of a table's lines, from the key `first` to the key `last`.
+  async function between(table, first, last) {
+    const within = (rows, lowest, highest) =>
+      rows.slice(
+        Data.firstThat(rows, (it) => !Data.isAfter(first, highest(it))),
+        Data.firstThat(rows, (it) => Data.isAfter(lowest(it), last)),
+      );
+    const keyOf = (line) => line.slice(0, line.indexOf("\t"));
+    const files = within(
+      table,
+      ([lowest]) => lowest,
+      ([, highest]) => highest,
+    );
+    const each = await Promise.all(files.map(([, , name]) => Data.lines(name)));
+    return each.flatMap((lines) => within(lines, keyOf, keyOf).map((line) => line.split("\t")));
+  }
+
+  // Of words with a space on each side, those that have the term after their start, and not at it.
+  function wordsAround(words, term) {
+    const found = [];
+    for (let at = words.indexOf(term), stop; at >= 0; at = words.indexOf(term, stop)) {
+      stop = words.indexOf(" ", at);
+      if (words[at - 1] !== " ") found.push(words.slice(words.lastIndexOf(" ", at) + 1, stop));
+    }
+    return found;
+  }
+
+  // What `atob` gives has a character for each byte.
+  function numberAt(bytes, start, size) {
     let value = 0;
-    for (let at = start; at < start + width; at++) value = value * BASE + text.charCodeAt(at) - ZERO;
+    for (let at = start + size - 1; at >= start; at--) value = value * 256 + bytes.charCodeAt(at);
     return value;
   }
 
-  // Calls `visit` with each entry's position, next letter and text, and where its records start and stop.
-  function eachEntry(field, visit) {
-    for (let at = 0; at < field.length;) {
-      const next = field.codePointAt(at + 2);
-      const start = at + (next > 0xffff ? 8 : 7);
-      const stop = field.indexOf(" ", start);
-      visit(numberAt(field, at, 2), next, numberAt(field, start - 4, 4), start, stop);
-      at = stop + 1;
+  // `given` has, for each byte of ways, the ways that it gives.
+  function addMarks(found, bytes, start, stop, given) {
+    for (let at = start; at < stop; at += MARK_SIZE) {
+      const record = bytes.charCodeAt(at) | (bytes.charCodeAt(at + 1) << 8) | (bytes.charCodeAt(at + 2) << 16);
+      found[record] |= given[bytes.charCodeAt(at + 3)];
     }
   }
 
-  // For each of the segment's records, the ways in which it has the term.
+  function addWord(found, value, given) {
+    const bytes = atob(value[0] === "~" ? value.slice(1) : value);
+    if (value[0] !== "~") addMarks(found, bytes, 0, bytes.length, given);
+    else for (let record = 0; record < found.length; record++) found[record] |= given[bytes.charCodeAt(record)];
+  }
+
+  // A phrase so far has each place where its last word stands, with whether the phrase began its text. It is null
+  // while it has one word. `visit` is called for each of a pair's texts that goes on with it.
+  function eachSequel(phrase, bytes, visit) {
+    for (let at = 0, stop; at < bytes.length; at = stop) {
+      const [position, text] = [numberAt(bytes, at, 2), numberAt(bytes, at + 4, 4) * POSITIONS];
+      const isFirst = phrase ? phrase.get(text + position) : position === 0;
+      const isLast = (position + 2) % POSITIONS === numberAt(bytes, at + 2, 2);
+      stop = at + 12 + numberAt(bytes, at + 8, 4);
+      if (isFirst !== undefined) visit(text + ((position + 1) % POSITIONS), isFirst, isLast, at + 12, stop);
+    }
+  }
+
+  function extended(phrase, value) {
+    const longer = new Map();
+    eachSequel(phrase, atob(value), (place, isFirst) => longer.set(place, isFirst));
+    return longer;
+  }
+
+  // For each of the segment's first `size` records, the ways in which it has the term.
   async function ways(head, size, term) {
     const found = new Uint16Array(size);
 
-    function mark(field, start, stop, bits) {
-      for (let at = start; at < stop; at += head.width) found[numberAt(field, at, head.width)] |= bits;
-    }
-
-    // Each word that starts so, with its fields. With a tab at its end, it is a whole word.
-    async function lookup(start) {
-      const word = start.trimEnd();
-      const last = Data.rowFor(head.shelves, word === start ? `${word}\u{10ffff}` : word);
-      const shelves = await Promise.all(
-        head.shelves.slice(Data.rowFor(head.shelves, word), last + 1).map(([, name]) => shelf(name)),
-      );
-      const lines = shelves
-        .flatMap((its) => its.filter((line) => line.startsWith(start)))
-        .map((line) => line.split("\t"));
-      const long = lines.filter((line) => line.length === 2);
-      await Promise.all(long.map(async (line) => line.splice(1, 1, ...(await Data.text(line[1])).split("\t"))));
-      return lines;
-    }
-
-    // A phrase so far is, for each field, where its next word must stand and whether it began its text.
-    const follows = (phrase, number, text, position) =>
-      phrase ? phrase[number].get(text * POSITIONS + position) : position === 0;
-
-    async function finish(phrase, rest) {
-      for (const [word, ...fields] of await lookup(rest)) {
-        fields.forEach(
-          (field, number) =>
-            field &&
-            phrase?.[number].size !== 0 &&
-            eachEntry(field, (position, next, text, start, stop) => {
-              const isFirst = follows(phrase, number, text, position);
-              if (isFirst === undefined) return;
-              const whole = isFirst && next === DOT && word === rest ? AS_A_WHOLE[number] : 0;
-              mark(field, start, stop, AT_A_START[number] | whole | (isFirst && number === 0 ? NAME_START : 0));
-            }),
-        );
-      }
-    }
-
-    // Null if no text goes on with this word and then the first letter of `rest`.
-    async function extend(phrase, word, rest) {
-      const [[, ...fields] = []] = await lookup(`${word}\t`);
-      const letter = rest.codePointAt(0);
-      const longer = fields.map((field, number) => {
-        const places = new Map();
-        eachEntry(field, (position, next, text) => {
-          const isFirst = next === letter ? follows(phrase, number, text, position) : undefined;
-          if (isFirst !== undefined) places.set(text * POSITIONS + ((position + 1) % POSITIONS), isFirst);
-        });
-        return places;
-      });
-      return longer.some((places) => places.size) ? longer : null;
-    }
-
-    async function inPieces(phrase, [first, ...rest]) {
-      if (!rest.length) return finish(phrase, first);
-      const longer = await extend(phrase, first, rest[0]);
-      return longer && inPieces(longer, rest);
-    }
-
-    // A term may run on into the next words, so each way to cut it is tried.
-    function inAnyCut(phrase, letters, spanned) {
-      const cuts = letters.slice(1, spanned < Words.MOST_WORDS_SPANNED - 1 ? undefined : 1).map(async (letter, at) => {
-        const longer = await extend(phrase, letters.slice(0, at + 1).join(""), letter);
-        return longer && inAnyCut(longer, letters.slice(at + 1), spanned + 1);
-      });
-      const rest = letters.join("");
-      return Promise.all([(!phrase || Words.mayEndAPhrase(rest)) && finish(phrase, rest), ...cuts]);
+    async function atAStart() {
+      for (const [word, value] of await between(head.words, term, term + LAST_LETTER))
+        addWord(found, value, word === term ? AS_A_WORD : AS_ITS_START);
     }
 
     async function insideNames() {
-      const longer = (await shelf(head.nameWords)).filter((word) => word.indexOf(term) > 0);
-      for (const [[, ...fields]] of await Promise.all(longer.map((word) => lookup(`${word}\t`)))) {
-        [IN_NAME, IN_COLUMN].forEach((bits, number) =>
-          eachEntry(fields[number], (position, next, text, start, stop) => mark(fields[number], start, stop, bits)),
-        );
+      const longer = wordsAround(head.nameWords, term);
+      for (const [[, value]] of await Promise.all(longer.map((word) => between(head.words, word, word))))
+        addWord(found, value, INSIDE_IT);
+    }
+
+    function finish(phrase, value, isWholeWord) {
+      const bytes = atob(value);
+      eachSequel(phrase, bytes, (place, isFirst, isLast, start, stop) => {
+        const given = !isFirst ? AS_A_WORD : isLast && isWholeWord ? AS_ALL_THE_TEXT : AS_THE_FIRST_WORDS;
+        addMarks(found, bytes, start, stop, given);
+      });
+    }
+
+    // The words that follow `word`, from `first` to those that start with `last`, each with the value of that pair.
+    async function after(word, first, last) {
+      if (!head.firstWords.includes(` ${word} `)) return [];
+      const lines = await between(head.pairs, `${word} ${first}`, `${word} ${last}${LAST_LETTER}`);
+      return lines.map(([key, value]) => [key.slice(word.length + 1), value]);
+    }
+
+    async function inPieces(phrase, [word, piece, ...rest]) {
+      for (const [next, value] of phrase?.size === 0 ? [] : await after(word, piece, piece)) {
+        if (!rest.length) finish(phrase, value, next === piece);
+        else if (next === piece) await inPieces(extended(phrase, value), [piece, ...rest]);
       }
     }
 
-    const pieces = Words.words(term);
+    // A term may run on into the next words. `rest` is what is left of it after `word`.
+    async function runningOn(phrase, word, rest, spanned) {
+      const mayEnd = Words.mayEndAPhrase(rest);
+      const sequels = (await after(word, [...rest][0], rest)).map(([next, value]) => {
+        if (next.startsWith(rest)) return mayEnd && finish(phrase, value, next === rest);
+        const longer = rest.startsWith(next) && spanned + 1 < Words.MOST_WORDS_SPANNED && extended(phrase, value);
+        return longer.size > 0 && runningOn(longer, next, rest.slice(next.length), spanned + 1);
+      });
+      return Promise.all(sequels);
+    }
+
+    const [pieces, letters] = [Words.words(term), [...term]];
+    const cuts = letters.slice(1).map((_, at) => letters.slice(0, at + 1).join(""));
     await Promise.all([
-      pieces.length > 1 ? inPieces(null, pieces) : inAnyCut(null, [...term], 0),
+      ...(pieces.length > 1
+        ? [inPieces(null, pieces)]
+        : [atAStart(), ...cuts.map((word) => runningOn(null, word, term.slice(word.length), 1))]),
       Words.mayBeInside(term) && insideNames(),
     ]);
     return found;

@@ -39,7 +39,7 @@ const Search = (() => {
 
   function numbersOf(lists) {
     const [set, numbers] = [lists.length ? setOf(lists) : [], []];
-    for (let number = 0; number < set.length; number++) if (set[number]) numbers.push(number);
+    for (let number = set.indexOf(1); number >= 0; number = set.indexOf(1, number + 1)) numbers.push(number);
     return numbers;
   }
 
@@ -68,59 +68,52 @@ const Search = (() => {
     return numbersOf((await Promise.all(lists)).flat());
   }
 
-  // The asset of each record. Only those are stored whose number is not one more than the last.
-  const assetsOf = Data.once(async (segment) => {
-    const [stored, assets] = [await Data.json(segment.assets), new Int32Array(segment.size)];
-    for (let record = 0, at = 0; record < assets.length; record++)
-      assets[record] = stored[at] === record ? stored[(at += 2) - 1] : assets[record - 1] + 1;
-    return assets;
-  });
-
-  async function inASegment(segment, terms) {
-    const [head, assets] = await Promise.all([Data.json(segment.head), assetsOf(segment)]);
+  // Its runs of records, and their ways for each term and then for all the terms as one.
+  async function inASegment([head, runs], terms) {
     const asked = terms.length > 1 ? [...terms, terms.join("")] : terms;
-    return [assets, await Promise.all(asked.map((term) => Matching.ways(head, assets.length, term)))];
+    const size = runs.at(-1)?.[1] ?? 0;
+    return [runs, await Promise.all(asked.map((term) => Matching.ways(head, size, term)))];
   }
 
   // `counts` has how many of the terms, from the first on, each asset is known to have.
-  function countTerm(counts, term, assets, ways) {
-    for (let record = 0; record < ways.length; record++) {
-      if (ways[record] && counts[assets[record]] === term) counts[assets[record]]++;
-    }
+  function countTerm(counts, term, start, stop, shift, ways) {
+    for (let record = start; record < stop; record++)
+      if (ways[record] && counts[record + shift] === term) counts[record + shift]++;
   }
 
-  function grade(found, counts, total, assets, ways) {
+  function grade(found, counts, total, start, stop, shift, ways) {
     const joined = ways.at(-1);
-    for (let record = 0; record < assets.length; record++) {
-      const asset = assets[record];
-      if (asset < 0 || !(joined[record] || counts[asset] === total)) continue;
+    for (let record = start; record < stop; record++) {
+      if (!joined[record] && counts[record + shift] !== total) continue;
       let every = -1;
       let any = 0;
       for (let term = 0; term < total; term++) {
         every &= ways[term][record];
         any |= ways[term][record];
       }
-      found[asset] = Math.min(found[asset], tierOf(joined[record], every, any));
+      const tier = tierOf(joined[record], every, any);
+      if (tier < found[record + shift]) found[record + shift] = tier;
     }
   }
 
   // For each asset, how well it matches: a lower tier is better, and one above the last is no match. The loops over
   // all records are small functions of their own, which a browser compiles soonest.
-  async function tiers(terms) {
+  async function tiers(terms, stored) {
     const [borrowers, segments] = await Promise.all([
       Promise.all(terms.map(lent)),
-      Promise.all(Data.summary.segments.map((it) => inASegment(it, terms))),
+      Promise.all(stored.map((it) => inASegment(it, terms))),
     ]);
     const found = new Uint8Array(Data.summary.pages).fill(LAST + 1);
     const [counts, lentCounts] = [new Uint16Array(found.length), new Uint16Array(found.length)];
+    const eachRun = (visit) => segments.forEach(([runs, ways]) => runs.forEach((run) => visit(run, ways)));
     borrowers.forEach((its, term) => {
       for (const asset of its) {
         if (counts[asset] === term) counts[asset]++;
         if (++lentCounts[asset] === terms.length) found[asset] = LENT;
       }
-      for (const [assets, ways] of segments) countTerm(counts, term, assets, ways[term]);
+      if (terms.length > 1) eachRun((run, ways) => countTerm(counts, term, run[0], run[1], run[2], ways[term]));
     });
-    for (const [assets, ways] of segments) grade(found, counts, terms.length, assets, ways);
+    eachRun((run, ways) => grade(found, counts, terms.length, run[0], run[1], run[2], ways));
     return found;
   }
 
@@ -140,7 +133,7 @@ const Search = (() => {
 
   // `given` has the text as `q`, a place as `in`, and any of the filters. The best come first.
   async function find(given) {
-    const [{ mostRead, missing }] = await Promise.all([Data.json(Data.summary.ranking), People.load()]);
+    const [{ segments, mostRead, missing }] = await Promise.all([Data.json(Data.summary.search), People.load()]);
     const terms = Words.terms(given.q ?? "");
     if (given.q?.trim() && !terms.length) return [];
     const lists = Object.entries(FILTERS)
@@ -148,7 +141,7 @@ const Search = (() => {
       .map(([name, fits]) => having(name, (value) => fits(value, given[name])));
     if (given.in) lists.push(within((place) => Place.named(given).every((name, at) => place[at] === name)));
     const [tier, ...filters] = await Promise.all([
-      terms.length ? tiers(terms) : new Uint8Array(Data.summary.pages),
+      terms.length ? tiers(terms, segments) : new Uint8Array(Data.summary.pages),
       ...lists,
     ]);
     if (missing.length) leaveOut(tier, setOf([missing]), 1);
@@ -176,13 +169,8 @@ const Search = (() => {
 
   // What every search needs, so that the first one need not wait for it.
   function prepare() {
-    const { segments, ranking, groups } = Data.summary;
-    return Promise.all([
-      People.load(),
-      Data.json(ranking),
-      Data.json(groups),
-      ...segments.flatMap((it) => [assetsOf(it), Data.json(it.head)]),
-    ]);
+    const { search, groups, inherited } = Data.summary;
+    return Promise.all([People.load(), ...[search, groups, inherited].map(Data.json)]);
   }
 
   return { FILTERS, find, values, having, within, numbersOf, columnsFound, prepare };
