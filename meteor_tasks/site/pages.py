@@ -9,7 +9,7 @@ from meteor_tasks.catalog.assets.state import State
 from meteor_tasks.catalog.store.rows import SHOWS
 from meteor_tasks.model.annotations import glossary_of
 from meteor_tasks.model.columns import is_nullable, tags_in, terms_in, type_text
-from meteor_tasks.model.facts import charts_of, keys_on, logins_in, sql_of, tests_of, url_of
+from meteor_tasks.model.facts import charts_of, logins_in, sql_of, tests_of, url_of
 from meteor_tasks.model.record import present
 from meteor_tasks.model.values import JsonObject, epoch_millis, map_in, maps_in, text_in, texts_in
 from meteor_tasks.site.listing import place_of
@@ -40,6 +40,9 @@ def reference(asset: Asset) -> list[Any]:
     if main.role in ("dashboard", "semantic_model"):
         name = text_in(asset.entities()[0]["properties"].get("label")) or name
     place = f"{main.database}.{main.schema}" if main.schema else main.database
+    if main.role == "procedure" and (table := text_in(asset.entities()[0]["properties"].get("table"))):
+        # Each table may have a trigger of the same name.
+        place = f"{place}.{table}".removeprefix(".")
     kind = (main.type == "table" and main.kind) or main.type
     return [asset.key, name, main.source, kind, place, main.role, main.scope]
 
@@ -154,7 +157,7 @@ def marks_of(page: JsonObject) -> list[Mark]:
 
 
 def _keys(other: str, link: Link) -> list[tuple[str, list[str], list[str]]]:
-    return [(other, it.columns, it.target_columns) for it in keys_on(link.properties)] or [(other, [], [])]
+    return [(other, it.columns, it.target_columns) for it in link.foreign_keys] or [(other, [], [])]
 
 
 def _scalars(values: JsonObject, keys: Iterable[str]) -> JsonObject:

@@ -116,7 +116,7 @@ def test_a_column_has_its_facts_and_its_whole_path_in_view_and_in_words(visitor,
         "mailing": [],
         "Sales overview": ["Best customers", "Takings by day"],
     }
-    words = ["stg_orders.amount in shop.staging", "orders.total in shop.raw", "1 dashboard, 2 charts, 2 tables"]
+    words = ["stg_orders.amount in shop.staging", "orders.total in shop.raw", "1 dashboard, 2 charts, 1 table, 1 view"]
     expect(visitor(".about dd")).to_have_text(words)
     assert_in_view(visitor("h1"), visitor(".type", "numeric"), visitor(".about", "What was paid"), visitor(".box"))
     expect(visitor("#affected tbody tr").first).to_contain_text(re.compile("Sales overview.*Breaks.*Finance team"))

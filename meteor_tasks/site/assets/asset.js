@@ -36,7 +36,7 @@ const Asset = (() => {
     const dashboards = readers.filter((it) => it.role === "dashboard").length;
     const counted = figures.usage_count !== undefined && [
       `Used ${Format.short(figures.usage_count)} ${figures.usage_count === 1 ? "time" : "times"}`,
-      figures.last_used && [", last ", Parts.time(figures.last_used)],
+      figures.last_used && h("div", {}, "Last used ", Parts.time(figures.last_used)),
     ];
     const kinds = dashboards > 0 && Format.count(dashboards, "dashboard");
     return readers.length
@@ -84,7 +84,7 @@ const Asset = (() => {
         "div",
         { class: "detail" },
         Parts.link(table),
-        links?.length > 0 && [Parts.muted(": "), Dom.listed(links)],
+        links?.length > 0 && !Parts.isFormula(table) && [Parts.muted(": "), Dom.listed(links)],
         !columns && Parts.muted(" (columns not known)"),
       );
     };
@@ -136,7 +136,7 @@ const Asset = (() => {
       page.sql?.length > 0 &&
       Parts.section(
         "sql",
-        "SQL",
+        page.role === "semantic_model" ? "Definition" : "SQL",
         0,
         page.sql.map(([source, type, text]) =>
           h(
@@ -197,17 +197,35 @@ const Asset = (() => {
     const nav = h("nav", { class: "contents", "aria-label": "Sections" }, links);
     function markCurrent() {
       if (!nav.isConnected) return removeEventListener("scroll", markCurrent);
-      const at = Math.max(
-        0,
-        sections.findLastIndex((it) => it.getBoundingClientRect().top < 180),
-      );
+      const top = (it) => it.getBoundingClientRect().top;
+      const passed = sections.findLastIndex((it) => top(it) < 180);
+      // The last sections may be too short to reach the top.
+      const chosen = sections.findIndex((it) => it === document.activeElement && top(it) < innerHeight);
+      const isAtTheEnd = scrollY + innerHeight >= document.documentElement.scrollHeight - 2;
+      const at = Math.max(0, passed, isAtTheEnd ? chosen : 0);
       return links.forEach((link, own) => link.setAttribute("aria-current", own === at));
     }
     Dom.whenShown(() => {
       addEventListener("scroll", markCurrent, { passive: true });
+      for (const section of sections) section.addEventListener("focus", markCurrent);
       markCurrent();
     });
     return nav;
+  }
+
+  // A model or a source, where the system of its table was collected and has no such table.
+  function withoutItsTable(page) {
+    const table = Data.assetAt(page.urn);
+    const isCollected = Data.summary.sources.some((it) => it.source === table.source && it.scope === table.scope);
+    return (
+      isCollected &&
+      page.records?.every(([urn]) => urn !== page.urn) &&
+      Parts.note(
+        "warn",
+        h("strong", {}, `Its table ${Format.fullName(table)} was not found in ${Format.source(table.source)}.`),
+        " It may have been dropped or renamed, or left out of the recipe.",
+      )
+    );
   }
 
   async function notInTheCatalog(urn) {
@@ -240,10 +258,10 @@ const Asset = (() => {
     if (given.column) return Column.view(page, given.column, figures, paths);
     // Whoever owns a dashboard is the one to ask about its charts.
     if (page.dashboards) page.owners ??= (await Data.page(page.dashboards[0][0]))?.owners;
-    const [violations, isMissing] = [found ?? [], page.kind === "missing"];
+    const [violations, isMissing, isFormula] = [found ?? [], page.kind === "missing", Parts.isFormula(page)];
     const sections = (
       await Promise.all([
-        page.columns.length > 0 && Columns.section(page, figures),
+        isFormula ? sql(page) : page.columns.length > 0 && Columns.section(page, figures),
         charts(page),
         plainList(page, "endpoints", { method: "Method", path: "Path", summary: "Summary" }),
         plainList(page, "tasks", { id: "Task", operator: "Operator", downstream: "Followed by" }),
@@ -251,7 +269,7 @@ const Asset = (() => {
         Checks.section(page, figures, violations),
         Columns.keySection(page),
         !isMissing && Past.section(page.urn, figures),
-        sql(page),
+        !isFormula && sql(page),
         details(page),
       ])
     ).filter(Boolean);
@@ -260,7 +278,7 @@ const Asset = (() => {
       h(
         "button",
         { type: "button", class: "skip", onclick: () => App.showSection(sections[0].id) },
-        `Skip to the ${sections[0].id}`,
+        `Skip to the ${isFormula && page.sql?.length ? "definition" : sections[0].id}`,
       ),
       Parts.trail(trailOf(page)),
       h(
@@ -289,6 +307,7 @@ const Asset = (() => {
         ? Parts.note("warn", "Lineage leads here, but no recipe has collected it. So nothing else is known of it.")
         : [
             Parts.description(page.description),
+            withoutItsTable(page),
             Checks.notes(page, figures, violations),
             cards(page, figures, paths, violations),
           ],

@@ -85,7 +85,7 @@ const Checks = (() => {
       (it) => tests.filter(it).length,
     );
     const total = tests.length > 0 && [
-      `${passing} of ${tests.length} passed`,
+      `${passing} of ${tests.length + violations.length} passed`,
       figures.tested_at && h("div", {}, "Ran ", Parts.time(figures.tested_at)),
     ];
     if (failing + violations.length) return [Parts.result("fail", `${failing + violations.length} failing`), total];

@@ -21,15 +21,14 @@ const Column = (() => {
     return h("span", { class: `status ${tone}` }, Icons.icon(tone), words);
   }
 
+  function sortOf(asset) {
+    if (Asset.isTable(asset)) return asset.kind.endsWith("view") ? "view" : "table";
+    return ["dashboard", "chart", "job", "query"].includes(asset.role) ? asset.role : Format.type(asset.kind);
+  }
+
   function inBrief(items) {
     const sure = items.filter((it) => it.isCertain);
-    const kinds = Map.groupBy(sure, ({ asset }) =>
-      ["dashboard", "chart", "job", "query", "procedure"].includes(asset.role)
-        ? asset.role
-        : Asset.isTable(asset)
-          ? "table"
-          : Format.type(asset.kind),
-    );
+    const kinds = Map.groupBy(sure, ({ asset }) => sortOf(asset));
     const counts = [...kinds]
       .map(([kind, its]) => Format.count(its.length, kind, kind === "query" ? "queries" : `${kind}s`))
       .join(", ");

@@ -22,10 +22,14 @@ const Columns = (() => {
       key[side].includes(name) ? [[Data.assetAt(key[0]), key[3 - side][key[side].indexOf(name)]]] : [],
     );
 
+  // A server lists the index of the primary key too, which would only repeat the key.
+  const isOfTheKey = (page, index) => index.unique && !index.where && index.columns === page.primaryKey?.join(", ");
+  const otherIndexes = (page) => (page.indexes ?? []).filter((it) => !isOfTheKey(page, it));
+
   // What is known of a column besides its type and its description.
   function details(page, column) {
     const line = (label, ...content) => h("div", { class: "detail" }, Parts.muted(`${label} `), content);
-    const isUnique = page.indexes?.some((it) => it.unique && !it.where && it.columns === column.name);
+    const isUnique = otherIndexes(page).some((it) => it.unique && !it.where && it.columns === column.name);
     const referrers = keysOf(page.referrers, 2, column.name);
     const tests = Checks.testsOf(page).filter((it) => it.column.toLowerCase() === column.name.toLowerCase());
     return [
@@ -55,7 +59,7 @@ const Columns = (() => {
         h(
           "code",
           { class: "type" },
-          column.type.replace(/^[A-Z0-9_ (),]+$/, (it) => it.toLowerCase()),
+          Dom.breakable(column.type.replace(/^[A-Z0-9_ (),]+$/, (it) => it.toLowerCase())),
         ),
       isKey
         ? h("small", { class: "key" }, Icons.icon("key"), "Primary key")
@@ -106,10 +110,11 @@ const Columns = (() => {
   async function keySection(page) {
     const code = (names) => h("code", {}, Dom.breakable([names].flat().join(", ")));
     const other = (urn, names) => [Parts.link(Data.assetAt(urn)), names.length > 0 && [" (", code(names), ")"]];
+    const itsIndex = page.indexes?.find((it) => isOfTheKey(page, it));
     const rows = [
-      ...(page.primaryKey?.length ? [["Primary key", code(page.primaryKey), ""]] : []),
+      ...(page.primaryKey?.length ? [["Primary key", code(page.primaryKey), h("small", {}, itsIndex?.name)]] : []),
       ...(page.references ?? []).map(([urn, own, theirs]) => ["Foreign key", code(own), ["to ", other(urn, theirs)]]),
-      ...(page.indexes ?? []).map((it) => [
+      ...otherIndexes(page).map((it) => [
         it.unique ? (it.where ? "Unique in some rows" : "Unique index") : "Index",
         code(it.columns ?? ""),
         [it.where && h("div", {}, "where ", h("code", {}, it.where)), it.name && h("small", {}, it.name)],

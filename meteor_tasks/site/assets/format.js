@@ -22,6 +22,14 @@ const Format = (() => {
     s3: "S3",
     pagerduty: "PagerDuty",
     api: "API",
+    powerbi: "Power BI",
+    kafka_connect: "Kafka Connect",
+    openlineage: "OpenLineage",
+    gsuite: "Google Workspace",
+    sql: "SQL",
+    http: "HTTP",
+    starrocks: "StarRocks",
+    cockroachdb: "CockroachDB",
   };
   const UNITS = [
     ["year", 365 * 864e5],
@@ -48,7 +56,7 @@ const Format = (() => {
     return unit ? `${count(Math.floor(age / unit[1]), unit[0])} ago` : "just now";
   }
 
-  const source = (name) => (Object.hasOwn(SOURCES, name) ? SOURCES[name] : capital(name));
+  const source = (name) => (Object.hasOwn(SOURCES, name) ? SOURCES[name] : capital(name.replaceAll("_", " ")));
   const type = (name) => (name === "api" ? "API" : name.replaceAll("_", " "));
 
   return {

@@ -72,7 +72,7 @@ const Frame = (() => {
       // A scroll bar may still take some of the width.
       const room = view.offsetWidth - (view.offsetWidth > 560 ? 16 : 0);
       drawn = Picture.draw(canvas, graph, room, mustFit);
-      view.classList.toggle("whole", drawn.height < (mustFit ? 2400 : drawn.isPile ? 1200 : 760));
+      view.classList.toggle("whole", drawn.height < (mustFit ? 2400 : 1200));
       zoom(Math.max(Picture.READABLE, Math.min(1, room / drawn.width)));
       const { offsetLeft = 0, offsetTop = 0, offsetWidth = 0, offsetHeight = 0 } = drawn.focus ?? {};
       view.scrollTo(

@@ -53,13 +53,17 @@ const Lineage = (() => {
 
   // The columns that matter are those that flow into or out of the asset's own first few.
   function columnArrows(page, paths, urns, count) {
-    const all = urns.flatMap((urn) =>
+    const each = urns.flatMap((urn) =>
       [...(paths.get(urn)?.names ?? []), null].flatMap((column) =>
         Walks.sources(paths.get(urn), { column, into: "" })
           .filter((it) => it.column !== null && paths.has(it.asset.urn))
           .map((it) => ({ from: it.asset.urn, fromRow: it.column, to: urn, toRow: column, class: "value" })),
       ),
     );
+    // A statement also uses each column that it passes on, and one arrow is enough.
+    const start = (it) => `${it.from} ${it.fromRow} ${it.to}`;
+    const passedOn = new Set(each.filter((it) => it.toRow !== null).map(start));
+    const all = each.filter((it) => it.toRow !== null || !passedOn.has(start(it)));
     const [into, outOf] = [
       Map.groupBy(all, (it) => `${it.to} ${it.toRow}`),
       Map.groupBy(all, (it) => `${it.from} ${it.fromRow}`),
@@ -262,7 +266,10 @@ const Lineage = (() => {
         gaps,
       );
     }
-    const drawn = page.role === "chart" ? Path.ofAChart(page) : picture(page);
+    const drawn =
+      page.role === "chart"
+        ? Path.ofAChart(page)
+        : Promise.all([Parts.isFormula(page) && page.columns.length === 1 && Path.ofAFormula(page), picture(page)]);
     const [figure, ...sides] = await Promise.all([drawn, sideList(page, paths, "up"), sideList(page, paths, "down")]);
     return Parts.section("lineage", "Lineage", 0, figure, h("div", { class: "halves" }, sides), gaps);
   }

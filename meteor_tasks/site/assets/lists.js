@@ -37,19 +37,20 @@ const Lists = (() => {
   async function table(name, headers, items, cells, { step = 20, labelled = [], numeric = [], heads = headers } = {}) {
     const body = h("tbody");
     const classOf = (at) => (numeric.includes(headers[at]) ? "number" : null);
-    const row = async (item) =>
-      h(
-        "tr",
-        {},
-        (await cells(item)).map((cell, at) =>
-          h("td", { class: classOf(at), "data-label": labelled.includes(headers[at]) && headers[at] }, cell),
-        ),
-      );
     const head = h(
       "tr",
       {},
-      heads.map((it, at) => h("th", { scope: "col", class: classOf(at), "aria-sort": it.dataset?.sort }, it)),
+      heads.map((it, at) =>
+        h("th", { scope: "col", class: classOf(at), "aria-sort": it.dataset?.sort, "data-vacant": !it.dataset }, it),
+      ),
     );
+    // A header shows once there is something below it, unless it is a button.
+    function cell(content, at) {
+      const own = h("td", { class: classOf(at), "data-label": labelled.includes(headers[at]) && headers[at] }, content);
+      if (own.firstChild) head.children[at].removeAttribute("data-vacant");
+      return own;
+    }
+    const row = async (item) => h("tr", {}, (await cells(item)).map(cell));
     return [
       h("table", { class: `list ${name}` }, h("thead", {}, head), body),
       await stepwise(name, body, items, row, step),

@@ -18,13 +18,13 @@ const Parts = (() => {
   const empty = (...content) => h("p", { class: "empty" }, content);
   const note = (tone, ...content) => h("div", { class: `note ${tone}` }, Icons.icon(tone), h("div", {}, content));
 
+  // A metric or a measure has one column, which stands for itself.
+  const isFormula = (asset) => ["metric", "measure"].includes(asset.kind);
+
   function link(asset, column) {
-    const title = [Format.fullName(asset), column].filter(Boolean).join(".");
-    return h(
-      "a",
-      { href: Dom.assetHref(asset, column), title },
-      Dom.breakable(column ? `${asset.name}.${column}` : asset.name),
-    );
+    const own = column && !isFormula(asset) ? `.${column}` : "";
+    const title = Format.fullName(asset) + own;
+    return h("a", { href: Dom.assetHref(asset, column), title }, Dom.breakable(asset.name + own));
   }
 
   // The scope tells production from staging, so it shows where a tool has several.
@@ -114,6 +114,7 @@ const Parts = (() => {
     muted,
     empty,
     note,
+    isFormula,
     link,
     where,
     named,

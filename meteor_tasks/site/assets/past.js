@@ -25,9 +25,11 @@ const Past = (() => {
   function plot(points, until, events) {
     const figure = h("figure", { class: "plot" });
     const [[start, first], [, last]] = [points[0], points.at(-1)];
-    const words = `From ${Format.count(first, "row")} on ${Format.day(start)} to ${Format.number(last)} on ${Format.day(until)}.`;
-    const caption = h("figcaption", {}, words);
     const when = until - start < 3 * 864e5 ? Format.moment : Format.day;
+    if (points.length === 1)
+      return h("p", { class: "steady" }, `It has had ${Format.count(first, "row")} in every run since ${when(start)}.`);
+    const words = `From ${Format.count(first, "row")} on ${when(start)} to ${Format.number(last)} on ${when(until)}.`;
+    const caption = h("figcaption", {}, words);
     function draw() {
       const [width, top] = [figure.clientWidth, ceiling(Math.max(...points.map(([, rows]) => rows)))];
       const x = (time) => LEFT + ((time - start) / (until - start)) * (width - LEFT - RIGHT);

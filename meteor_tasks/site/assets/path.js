@@ -155,5 +155,12 @@ const Path = (() => {
     return [Parts.facts(inWords(start, trace)), picture(start, trace, null)];
   }
 
-  return { picture, inWords, ofAChart };
+  async function ofAFormula(page) {
+    const start = { asset: page, column: page.columns[0].name };
+    const trace = await Walks.trace(page, start.column);
+    const whole = h("a", { href: Dom.assetHref(page, start.column) }, "See its whole path, and what it affects");
+    return Parts.facts([...(trace.steps.length ? inWords(start, trace) : []), ["Path", whole]]);
+  }
+
+  return { picture, inWords, ofAChart, ofAFormula };
 })();

@@ -26,8 +26,9 @@ const People = (() => {
     );
   }
 
-  const contact = (id) =>
-    h("div", {}, link(id), h("small", {}, mail(id, nameOf(id) === id ? "Send an e-mail" : undefined)));
+  // For below a name, which may be the address itself.
+  const reach = (id) => mail(id, nameOf(id) === id ? "Send an e-mail" : undefined);
+  const contact = (id) => h("div", {}, link(id), h("small", {}, reach(id)));
 
   async function everyone() {
     const cells = ([id, count]) => [
@@ -88,7 +89,7 @@ const People = (() => {
             h("a", { class: "button", href: Dom.href("changes", { owner: id }) }, "What broke for them"),
         ),
       ),
-      h("p", { class: "lead" }, mail(id) || "No e-mail address is known."),
+      h("p", { class: "lead" }, reach(id) || "No e-mail address is known."),
       await Promise.all([
         part("attention", "Needs attention", troubled),
         part("dashboards", "Dashboards", dashboards),

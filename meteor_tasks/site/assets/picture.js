@@ -124,7 +124,9 @@ const Picture = (() => {
         });
       for (const arrow of arrows) Object.assign(arrow, { leaves: middle(arrow.start), enters: middle(arrow.end) });
     }
-    for (const [widest, spacing] of room < PHONE ? [] : SIZES.slice(0, mustFit ? undefined : 3)) {
+    // If no size fits and the picture may scroll, it gets one that is easy to read.
+    const sizes = mustFit ? SIZES : [...SIZES, SIZES[2]];
+    for (const [at, [widest, spacing]] of room < PHONE ? [] : sizes.entries()) {
       measure({ width: "max-content", maxWidth: `${widest}px` });
       // A box is stretched to the width of its layer, where its names may need fewer lines.
       Layout.across(boxes, arrows, spacing);
@@ -132,8 +134,8 @@ const Picture = (() => {
       untangle(boxes, arrows);
       measure({});
       const size = Layout.across(boxes, arrows, spacing);
-      const isLast = widest === SIZES[mustFit ? SIZES.length - 1 : 2][0];
-      if (size.width * (isLast ? READABLE : 0.95) <= room || (isLast && !mustFit)) return size;
+      const mayShrink = mustFit ? at === SIZES.length - 1 : at >= 2;
+      if (size.width * (mayShrink ? READABLE : 0.95) <= room || at === SIZES.length) return size;
     }
     const gutter = room < PHONE ? 76 : 150;
     measure({ width: `${Math.min(420, room - gutter)}px`, maxWidth: "none" });

@@ -1,5 +1,5 @@
 // The page of a source, a database or a schema. A schema's has its foreign keys, and a list that sorts.
-/* global Checks, Data, Dom, Format, Frame, Icons, Lists, Parts, Past, Prose, Search, Visit */
+/* global Asset, Checks, Data, Dom, Format, Frame, Icons, Lists, Parts, Past, Prose, Search, Visit */
 /* exported Place */
 "use strict";
 
@@ -102,6 +102,13 @@ const Place = (() => {
     );
   }
 
+  // A schema's tables have one place. Triggers or measures may differ in nothing else.
+  function inBrief(page) {
+    const words = Prose.plain(page.description).slice(0, 200) || Format.kind(page);
+    const place = !Asset.isTable(page) && (page.dashboards?.[0][1] ?? page.place);
+    return place ? `${place} · ${words}` : words;
+  }
+
   async function sortable(items, headers) {
     const [memory, holder] = [Visit.memory(), h("div")];
     const cells = (it) => [
@@ -114,7 +121,7 @@ const Place = (() => {
           {},
           Parts.link(it.page),
           Checks.inBrief(it.page) && Parts.result("fail", Checks.inBrief(it.page)),
-          h("small", { class: "brief" }, Prose.plain(it.page.description).slice(0, 200) || Format.kind(it.page)),
+          h("small", { class: "brief" }, inBrief(it.page)),
         ),
       ),
       ...headers.slice(1).map((name) => (SORTS[name](it) === undefined ? "" : SHOWN_AS[name](SORTS[name](it)))),
@@ -181,7 +188,7 @@ const Place = (() => {
     );
     if (!children.length && !numbers.length)
       return [h("h1", {}, "Not found"), h("p", { class: "lead" }, `${path.join(" / ")} is not in this catalog.`)];
-    const source = Data.summary.sources.find((it) => it.name === path[0]);
+    const inside = places.filter(([place]) => path.every((name, at) => place[at] === name));
     const child = (it) => [
       h("div", { class: "named" }, Icons.icon("database"), h("a", { href: Parts.placeHref(it.path) }, it.name)),
       h("div", { class: "aside" }, Format.number(it.count)),
@@ -206,7 +213,7 @@ const Place = (() => {
           children.reduce((sum, it) => sum + it.count, numbers.length),
           "asset",
         )}, collected `,
-        Parts.time(source.oldest),
+        Parts.time(inside.reduce((oldest, [, , time]) => Math.min(oldest, time), Infinity)),
         ".",
       ),
       children.length > 0 &&

@@ -48,7 +48,9 @@ const Prose = (() => {
     const flat = (node) =>
       typeof node === "string"
         ? node
-        : node.slice(2).map(flat).join("") + (/^(em|strong|s|a|code)$/.test(node[0]) ? "" : " ");
+        : (node[0] === "li" ? "• " : "") +
+          node.slice(2).map(flat).join("") +
+          (/^(em|strong|s|a|code)$/.test(node[0]) ? "" : " ");
     return [text].flat().map(flat).join("").trim();
   }
 
