@@ -69,8 +69,8 @@ def on_postgres(rig):
     sides = {
         "floor.py": rig.floor(10_000),
         "meteor-tasks": rig.meteor(rig.user.recipe(rig.source(10_000), [FILE])),
-        "meteor-tasks with column lineage": rig.meteor(
-            rig.user.recipe(rig.source(10_000, column_lineage=True), [FILE], name="traced")
+        "meteor-tasks without column lineage": rig.meteor(
+            rig.user.recipe(rig.source(10_000, column_lineage=False), [FILE], name="plain")
         ),
         "Amundsen": lambda: rig.time(
             *OFFLINE, commands["amundsen"] / "python", HERE / "amundsen_job.py", url, "amundsen"
