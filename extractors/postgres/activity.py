@@ -33,22 +33,24 @@ WHERE c.relname = ANY(ARRAY[{{names}}]::name[]) AND {IS_TABLE}"""
 
 # A partitioned table has the sums of its partitions. `reltuples` is the planner's estimate, and `n_live_tup` serves
 # until a table has one. Making a key scans the new, empty table, which is no use of it.
-# The times of the last scans came with PostgreSQL 16. A standby does not count the writes that it replays.
+# A standby does not count the writes that it replays. The functions are those behind `pg_stat_all_tables`, which
+# would work out all its other columns too. `OFFSET 0` has each file's size looked up once.
 _USAGE = """
 WITH RECURSIVE tree (root, member) AS (
     SELECT oid, oid FROM unnest({oids}) oid
     UNION ALL SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = member
     JOIN pg_class p ON p.oid = member AND p.relkind = 'p')
 SELECT root, CASE WHEN count(estimate) = count(*) THEN sum(estimate) END, sum(pg_total_relation_size(c.oid)),
-    sum(coalesce(s.idx_scan, 0) + CASE WHEN s.seq_tup_read > 0 THEN s.seq_scan
-        ELSE greatest(s.seq_scan - (SELECT count(*) FROM pg_index WHERE indrelid = c.oid), 0) END),
-    max(greatest((to_jsonb(s) ->> 'last_seq_scan')::timestamptz, (to_jsonb(s) ->> 'last_idx_scan')::timestamptz)),
-    CASE WHEN current_setting('track_counts')::bool AND NOT pg_is_in_recovery()
-         THEN sum(s.n_tup_ins + s.n_tup_upd + s.n_tup_del) END
+    sum(coalesce(i.scans, 0) + CASE WHEN pg_stat_get_tuples_returned(c.oid) > 0 THEN pg_stat_get_numscans(c.oid)
+        ELSE greatest(pg_stat_get_numscans(c.oid) - i.count, 0) END),
+    max(greatest({last_of_table}, i.last_scan)),
+    CASE WHEN current_setting('track_counts')::bool AND NOT pg_is_in_recovery() THEN sum(
+        pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid)) END
 FROM tree JOIN pg_class c ON c.oid = member AND c.relkind IN ('r', 'm'),
-    LATERAL (SELECT * FROM pg_stat_all_tables WHERE relid = c.oid OFFSET 0) s,
+    LATERAL (SELECT count(*), sum(pg_stat_get_numscans(indexrelid)) AS scans, max({last_of_index}) AS last_scan
+             FROM pg_index WHERE indrelid = c.oid) i,
     LATERAL (SELECT CASE WHEN pg_relation_size(c.oid) = 0 THEN 0 WHEN c.reltuples > 0 THEN c.reltuples::int8
-                         ELSE nullif(s.n_live_tup, 0) END) guess (estimate)
+                         ELSE nullif(pg_stat_get_live_tuples(c.oid), 0) END OFFSET 0) guess (estimate)
 GROUP BY 1"""
 
 
@@ -84,5 +86,7 @@ def tables_named(session: Snapshot, names: set[str], partitions: bool) -> list[F
 
 def usage(session: Snapshot, oids: Sequence[int]) -> dict[int, dict[str, Any]]:
     """A table that is made anew with as many rows has the same `write_count`, and only its `table_id` differs."""
-    (rows,) = session.ask(_USAGE.format(oids=oid_array(oids)))
+    last_scan = "pg_stat_get_lastscan({})" if session.version >= 160000 else "NULL::timestamptz"
+    times = {"last_of_table": last_scan.format("c.oid"), "last_of_index": last_scan.format("indexrelid")}
+    (rows,) = session.ask(_USAGE.format(oids=oid_array(oids), **times))
     return {oid: usage_profile(*figures) | {"table_id": oid} for oid, *figures in rows}

@@ -10,7 +10,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from meteor_tasks.extractors.postgres import logins, statistics
-from meteor_tasks.extractors.postgres.dependencies import calls_of, to_calls
+from meteor_tasks.extractors.postgres.dependencies import IS_OWN, calls_of, to_calls
 from meteor_tasks.extractors.postgres.server import Rows, Snapshot, Vanished
 from meteor_tasks.extractors.postgres.types import TYPES, Types
 from meteor_tasks.plugin import chunks, present
@@ -67,15 +67,18 @@ _COMMENTS = """
 SELECT objoid, objsubid, description FROM pg_description
 WHERE objoid = ANY({oids}) AND classoid = 'pg_class'::regclass"""
 
+_GRANTEE = "CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE pg_get_userbyid(g.grantee) END"
+_PRIVILEGES = "array_agg(DISTINCT g.privilege_type ORDER BY g.privilege_type)"
+
+# A row for each grantee of a column, or one for an identity column that has none.
 _RARE_IN_COLUMNS = f"""
-SELECT a.attrelid, a.attnum, a.attacl::text, a.attidentity <> '' FROM pg_attribute a
-WHERE {_IS_COLUMN} AND (a.attacl IS NOT NULL OR a.attidentity <> '')"""
+SELECT a.attrelid, a.attnum, a.attidentity <> '', {_GRANTEE}, {_PRIVILEGES}
+FROM pg_attribute a LEFT JOIN aclexplode(nullif(a.attacl, '{{{{}}}}')) g ON true
+WHERE {_IS_COLUMN} AND (a.attacl IS NOT NULL OR a.attidentity <> '') GROUP BY 1, 2, 3, 4 ORDER BY 4"""
 
 _GRANTS = f"""
-SELECT acl, CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE pg_get_userbyid(g.grantee) END,
-    array_agg(DISTINCT g.privilege_type ORDER BY g.privilege_type)
-FROM (SELECT coalesce(relacl, acldefault('r', relowner))::text FROM pg_class WHERE oid = ANY({{oids}})
-      UNION SELECT a.attacl::text FROM pg_attribute a WHERE {_IS_COLUMN} AND a.attacl IS NOT NULL) used (acl),
+SELECT acl, {_GRANTEE}, {_PRIVILEGES}
+FROM (SELECT DISTINCT coalesce(relacl, acldefault('r', relowner))::text FROM pg_class WHERE oid = ANY({{oids}})) used (acl),
     aclexplode(nullif(acl, '{{{{}}}}')::aclitem[]) g
 GROUP BY 1, 2 ORDER BY 2"""
 
@@ -138,7 +141,7 @@ _CALLS = f"""
 SELECT r.ev_class, {calls_of("pg_rewrite", "r.oid")} FROM pg_rewrite r
 WHERE r.ev_class = ANY({{views}}) AND r.rulename = '_RETURN'"""
 
-_NEEDS = " UNION ALL ".join(
+_MAY_NEED = " UNION ALL ".join(
     f"SELECT a.{table}, {calls_of(catalog, f'a.{oid}')} FROM {source} a WHERE a.{table} = ANY({{oids}}) AND {where}"
     for source, table, catalog, oid, where in (
         ("pg_attrdef", "adrelid", "pg_attrdef", "oid", "true"),
@@ -148,6 +151,7 @@ _NEEDS = " UNION ALL ".join(
         ("pg_class", "oid", "pg_class", "oid", "true"),
     )
 )
+_NEEDS = f"SELECT * FROM ({_MAY_NEED} OFFSET 0) needs (oid, calls) WHERE calls <> '{{{{}}}}'"
 
 # The columns that a publication lists or filters by, and those in the key of a partition that is folded.
 _NEEDED_BY = """
@@ -161,7 +165,9 @@ FROM (SELECT r.prrelid, 'publication ' || (SELECT pubname FROM pg_publication WH
     coalesce(CASE WHEN {fold} THEN pg_partition_root(member)::oid END, member) root
 WHERE root = ANY({oids}) GROUP BY 1, 2 ORDER BY 1, 2"""
 
-_HAS_COPIES = "SELECT EXISTS (SELECT FROM pg_foreign_table) OR EXISTS (SELECT FROM pg_subscription_rel)"
+_FEATURES = f"""
+SELECT {logins.MAY_SEE_ROLES}, EXISTS (SELECT FROM pg_proc p WHERE {IS_OWN}),
+    EXISTS (SELECT FROM pg_foreign_table) OR EXISTS (SELECT FROM pg_subscription_rel)"""
 
 _VIEWS = "SELECT oid, pg_get_viewdef(oid) FROM unnest({views}) oid"
 
@@ -171,6 +177,14 @@ class Relation(NamedTuple):
     name: TableName
     kind: str
     is_partitioned: bool
+
+
+class Features(NamedTuple):
+    """What decides which queries are worth sending to a database."""
+
+    sees_roles: bool
+    has_functions: bool
+    has_copies: bool
 
 
 class Database(NamedTuple):
@@ -199,79 +213,63 @@ def partitions(session: Snapshot) -> set[TableName]:
     return {TableName(session.database, *row[1:3]) for row in rows}
 
 
-def relations(session: Snapshot, span: Span, partitions: bool) -> tuple[list[Relation], bool]:
-    """Also whether the role may see the roles, which must be known before the next round trip asks for them."""
+def relations(session: Snapshot, span: Span, partitions: bool) -> tuple[list[Relation], Features]:
     conditions = ["true" if partitions else "NOT c.relispartition"]
     for end, roughly, exactly in ((span.start, ">=", ">="), (span.stop, "<=", "<")):
         if end:
             table, schema = session.literal(end.table), session.literal(end.schema)
             conditions += [f"c.relname {roughly} {table}", f"(c.relname, n.nspname) {exactly} ({table}, {schema})"]
-    rows, ((sees_roles,),) = session.ask(_RELATIONS.format(where=" AND ".join(conditions)), logins.MAY_SEE_ROLES)
+    rows, (features,) = session.ask(_RELATIONS.format(where=" AND ".join(conditions)), _FEATURES)
     found = [
         Relation(oid, TableName(session.database, schema, name), _KINDS[kind], kind == "p")
         for oid, schema, name, kind in rows
     ]
-    return found, sees_roles
+    return found, Features(*features)
 
 
 class Details(Mapping[TableName, Table]):
     """All about some relations, fetched in one round trip. Rows take less room, so a table is made when it is due."""
 
     def __init__(
-        self,
-        session: Snapshot,
-        relations: list[Relation],
-        *,
-        partitions: bool,
-        trace: bool,
-        readers: bool,
-        stats: bool,
-        routines: bool,
+        self, session: Snapshot, relations: list[Relation], features: Features, config: Mapping[str, Any]
     ) -> None:
         self._relations = {relation.name: relation for relation in relations}
         #: More properties, by the oid of the table.
         self.extra: dict[int, dict[str, Any]] = defaultdict(dict)
+        folds, traces = not config["include_partitions"], config["column_lineage"]
         views = [relation.oid for relation in relations if relation.kind.endswith("view")]
-        parents = [] if partitions else [relation.oid for relation in relations if relation.is_partitioned]
+        parents = [relation.oid for relation in relations if folds and relation.is_partitioned]
         values = {
             "parents": oid_array(parents),
             "oids": oid_array(relation.oid for relation in relations),
             "views": oid_array(views),
-            "fold": not partitions,
-            "trace": trace,
+            "fold": folds,
+            "trace": traces,
         }
-        queries = (_FACTS, _PARENTS, _COLUMNS, _EXPRESSIONS, _COMMENTS, _RARE_IN_COLUMNS, _INDEXES)
-        first = (_HAS_COPIES, TYPES, _GRANTS, _NEEDED_BY, _NEEDS if routines else "SELECT 1 WHERE false")
-        statements = [query.format(**values) for query in (*first, *queries, _FOREIGN_KEYS)]
-        # Planning these takes as long as running most others, and most parts have no view.
-        statements += [query.format(**values) if views else "SELECT 1 WHERE false" for query in (_READS, _CALLS)]
+        always = (_GRANTS, _NEEDED_BY, _FACTS, _PARENTS, _COLUMNS, _EXPRESSIONS, _COMMENTS, _RARE_IN_COLUMNS, _INDEXES)
+        # Planning these takes as long as running most others.
+        optional = {
+            _NEEDS: features.has_functions and (traces or config.get("query_log")),
+            _READS: views,
+            _CALLS: views and features.has_functions,
+            _PARTITION_KEYS: parents,
+            statistics.QUERY: config.get("column_stats"),
+        }
+        queries = [TYPES, *always, _FOREIGN_KEYS, *filter(optional.get, optional)]
+        statements = [query.format(**values) for query in queries]
         for some in map(oid_array, chunks(views, _VIEWS_AT_ONCE)):
             statements += ["SAVEPOINT views", _VIEWS.format(views=some), "ROLLBACK TO views", "RELEASE views"]
-        if parents:
-            statements.append(_PARTITION_KEYS.format(**values))
-        if stats:
-            statements.append(statistics.QUERY.format(**values))
-        if readers:
-            statements += logins.queries(session.version, values)
-        ((self.has_copies,),), types, grants, needed_by, needs, *results = session.ask(*statements, last=True)
+        of_logins = logins.queries(session.version, values) if features.sees_roles else []
+        results = session.ask(*statements, *of_logins, last=True)
 
-        self._logins = None
-        if readers:
-            self._logins, results = logins.Logins(*results[-4:]), results[:-4]
-        self._profiles = statistics.profiles(results.pop()) if stats else {}
-        self._partition_keys = _grouped(results.pop()) if parents else {}
-        self._types = Types(types)
-        self._grants, self._needed_by, self._needs = map(_grouped, (grants, needed_by, needs))
-        self._facts, self._parents, self._columns, self._expressions, self._comments, *rest = map(_grouped, results)
-        self._rare, self._indexes, self._foreign_keys, self._reads, self._calls, *printed = rest
-        self._sql = {oid: rows[0][1] for chunk in printed for oid, rows in chunk.items()}
+        self._logins = logins.Logins(*(results.pop(n) for n in range(-len(of_logins), 0))) if of_logins else None
+        answers = defaultdict(lambda: iter(()), zip(queries, results, strict=False))
+        self._types, self._profiles = Types(answers[TYPES]), statistics.profiles(answers[statistics.QUERY])
+        self._rows = {query: _grouped(answers[query]) for query in (*always, _FOREIGN_KEYS, *optional)}
+        self._sql = dict(chain(*results[len(queries) :]))
         # The functions that print SQL look past the snapshot, and give null for what has been dropped since.
-        rows = [
-            row
-            for groups in (self._facts, self._expressions, self._indexes, *printed)
-            for row in chain(*groups.values())
-        ]
-        if any(row[-1] is None for row in rows):
+        rows = (row for query in (_FACTS, _EXPRESSIONS, _INDEXES) for row in chain(*self._rows[query].values()))
+        if None in self._sql.values() or None in map(itemgetter(-1), rows):
             raise Vanished("something that it printed is gone")
 
     def __iter__(self) -> Iterator[TableName]:
@@ -285,43 +283,44 @@ class Details(Mapping[TableName, Table]):
         return self[name] if name in self._relations else default
 
     def __getitem__(self, name: TableName) -> Table:
-        oid, _, kind, _ = self._relations[name]
+        (oid, _, kind, _), rows = self._relations[name], self._rows
         table = Table(name, kind, sql=self._sql.get(oid, "").strip())
         columns = self._columns_of(oid)
         table.columns = list(columns.values())
-        for _, number, comment in self._comments[oid]:
+        for _, number, comment in rows[_COMMENTS].get(oid, ()):
             if number in columns:
                 columns[number]["description"] = comment
             elif number == 0:
                 table.description = comment
-        for _, index_name, primary, *facts in self._indexes[oid]:
+        for _, index_name, primary, *facts in rows[_INDEXES].get(oid, ()):
             table.indexes.append(_index(columns, index_name, *facts))
             if primary:
                 table.primary_key = list(table.indexes[-1]["columns"])
         table.foreign_keys = [
             ForeignKey(key, [columns[n]["name"] for n in numbers], TableName(name.database, schema, target), theirs)
-            for _, key, numbers, schema, target, theirs in self._foreign_keys[oid]
+            for _, key, numbers, schema, target, theirs in rows[_FOREIGN_KEYS].get(oid, ())
         ]
-        for _, key, own, schema, target, theirs in self._partition_keys.get(oid, ()):
+        for _, key, own, schema, target, theirs in rows[_PARTITION_KEYS].get(oid, ()):
             folded = ForeignKey(key, own, TableName(name.database, schema, target), theirs)
             if all(folded[1:] != other[1:] for other in table.foreign_keys):
                 table.foreign_keys.append(folded)
-        for row in self._reads[oid]:
+        for row in rows[_READS].get(oid, ()):
             read = TableName(name.database, *row[1:3])
             table.reported_as[read], table.read_columns[read] = TableName(name.database, *row[3:5]), row[5] or []
             table.uses[read] = row[5] if row[7] else row[6]
             if row[7]:
                 table.unnamed[read] = sorted(set(row[5]).difference(row[6]))
         table.reads = list(table.read_columns)
-        if table.sql:
-            table.calls = to_calls(name.database, self._calls[oid][0][1])
-        _, owner, acl, partition_key = self._facts[oid][0]
-        table.extra = {"owner": owner, "grants": self._grants_of(acl), "partition_key": partition_key}
-        if oid in self._needed_by:
-            table.extra["needed_by"] = {part: names for _, part, names in self._needed_by[oid]}
-        if oid in self._needs:
-            table.needs = sorted({it for _, calls in self._needs[oid] for it in to_calls(name.database, calls)})
-        for _, schema, parent, is_partitioned, inherited in self._parents[oid]:
+        for _, calls in rows[_CALLS].get(oid, ()):
+            table.calls = to_calls(name.database, calls)
+        _, owner, acl, partition_key = rows[_FACTS][oid][0]
+        grants = [_grant(user, privileges) for _, user, privileges in rows[_GRANTS].get(acl, ())]
+        table.extra = {"owner": owner, "grants": grants, "partition_key": partition_key}
+        if needed_by := rows[_NEEDED_BY].get(oid):
+            table.extra["needed_by"] = {part: names for _, part, names in needed_by}
+        if needs := rows[_NEEDS].get(oid):
+            table.needs = sorted({it for _, calls in needs for it in to_calls(name.database, calls)})
+        for _, schema, parent, is_partitioned, inherited in rows[_PARENTS].get(oid, ()):
             also_own = [column for column, stays in inherited if stays == "true"]
             edge = present(inherited=[column for column, _ in inherited], also_own=also_own)
             table.parents[TableName(name.database, schema, parent)] = edge
@@ -338,21 +337,23 @@ class Details(Mapping[TableName, Table]):
 
     def _columns_of(self, oid: int) -> dict[int, Column]:
         columns: dict[int, Any] = {}
-        keys = self._types.keys
-        for _, number, name, type_id, modifier, not_null in self._columns[oid]:
-            columns[number] = {"name": name, **keys(type_id, modifier)}
-            if not_null:
-                columns[number]["is_nullable"] = False
-        for _, number, made_from, expression in self._expressions[oid]:
+        rows, blank = self._rows, self._types.blank
+        for _, number, name, type_id, modifier, not_null in rows[_COLUMNS].get(oid, ()):
+            column = columns[number] = blank(type_id, modifier, not_null).copy()
+            column["name"] = name
+        for _, number, made_from, expression in rows[_EXPRESSIONS].get(oid, ()):
             columns[number]["default" if made_from is None else "generated"] = expression
             if made_from:
                 columns[number]["generated_from"] = [columns[it]["name"] for it in sorted(made_from)]
-        for _, number, acl, is_identity in self._rare[oid]:
-            columns[number] |= present(identity=is_identity) | ({"grants": self._grants_of(acl)} if acl else {})
+        for _, number, is_identity, user, privileges in rows[_RARE_IN_COLUMNS].get(oid, ()):
+            columns[number] |= present(identity=is_identity)
+            if user:
+                columns[number].setdefault("grants", []).append(_grant(user, privileges))
         return columns
 
-    def _grants_of(self, acl: str) -> list[Grant]:
-        return [{"user": user, "privilege_types": list(privileges)} for _, user, privileges in self._grants[acl]]
+
+def _grant(user: str, privileges: list[str]) -> Grant:
+    return {"user": user, "privilege_types": list(privileges)}
 
 
 def _index(

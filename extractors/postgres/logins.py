@@ -11,7 +11,7 @@ _PUBLIC = 0
 _READS_ALL, _WRITES_ALL = "pg_read_all_data", "pg_write_all_data"
 
 #: Every role may, unless someone has revoked that.
-MAY_SEE_ROLES = "SELECT has_table_privilege('pg_roles', 'SELECT') AND has_table_privilege('pg_auth_members', 'SELECT')"
+MAY_SEE_ROLES = "has_table_privilege('pg_roles', 'SELECT') AND has_table_privilege('pg_auth_members', 'SELECT')"
 
 _GRANTEES = "ARRAY(SELECT grantee FROM aclexplode(nullif({}, '{{}}')) WHERE privilege_type = '{}')"
 

@@ -60,34 +60,26 @@ class PostgresReader(Reader):
     def names_in(self, span: Span) -> list[TableName]:
         """It begins the snapshot in which `describe` goes on."""
         self._span = span
-        self._relations, self._sees_roles = catalog.relations(self._sessions.of(span.database), span, self._partitions)
+        self._relations, self._features = catalog.relations(self._sessions.of(span.database), span, self._partitions)
         return [relation.name for relation in self._relations]
 
     def describe(self, names: list[TableName]) -> catalog.Details:
-        asked, database, trace = set(names), self._span.database, self.config["column_lineage"]
-        stats = self.config.get("column_stats", False)
-        has_routines = bool(trace or self.config.get("query_log"))
+        asked, database = set(names), self._span.database
         for _ in range(_ATTEMPTS):
             relations = [relation for relation in self._relations if relation.name in asked]
             session = self._sessions.of(database)
             try:
                 usage = activity.usage(session, [it.oid for it in relations]) if self.config.get("usage") else {}
-                details = catalog.Details(
-                    session,
-                    relations,
-                    partitions=self._partitions,
-                    trace=trace,
-                    readers=self._sees_roles,
-                    stats=stats,
-                    routines=has_routines,
-                )
+                details = catalog.Details(session, relations, self._features, self.config)
             except Vanished as error:
                 self.ctx.log.debug("reading a part of %s again: %s", database, error)
                 self._sessions.close()
                 self.names_in(self._span)
             else:
                 remotes = (
-                    copies.remotes(session, relations, self._partitions, self._address) if details.has_copies else {}
+                    copies.remotes(session, relations, self._partitions, self._address)
+                    if self._features.has_copies
+                    else {}
                 )
                 copies.look_closer(self._sessions.of, list(chain(*remotes.values())), self._partitions)
                 self._sessions.close()

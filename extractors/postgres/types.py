@@ -13,7 +13,8 @@ _FIELDS = "FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT 
 #: `data_type`, nullability and length are those of information_schema, which looks through a domain.
 TYPES = f"""
 WITH RECURSIVE used (id, modifier) AS (
-    SELECT atttypid, atttypmod FROM pg_attribute WHERE attrelid = ANY({{oids}}) AND attnum > 0 AND NOT attisdropped
+    SELECT DISTINCT atttypid, atttypmod FROM pg_attribute
+    WHERE attrelid = ANY({{oids}}) AND attnum > 0 AND NOT attisdropped
     UNION SELECT inside.* FROM used JOIN pg_type t ON t.oid = used.id, LATERAL (
         SELECT t.typbasetype, t.typtypmod WHERE t.typtype = 'd'
         UNION ALL SELECT t.typelem, used.modifier WHERE {_IS_ARRAY.format("t")}
@@ -55,13 +56,18 @@ class Types:
         # The functions that print SQL look past the snapshot, and give null or ??? for what has been dropped since.
         if any(it.full_type == "???" or not all(it.checks) for it in self._types.values()):
             raise Vanished("a type that it printed is gone")
-        #: By a type's id and modifier, the keys that it gives a column.
-        self.keys = cache(self._keys)
+        #: A column of a type, without its name. Copying one is far quicker than making one.
+        self.blank = cache(self._blank)
 
-    def _keys(self, id: int, modifier: int) -> dict[str, Any]:
+    def _blank(self, id: int, modifier: int, not_null: bool = False) -> dict[str, Any]:
         type = self._types[id, modifier]
-        keys = {"data_type": type.data_type, "full_type": type.full_type, "is_nullable": not type.never_null}
-        return keys | present(length=type.length) | self._parts(type)
+        column = {"name": "", "data_type": type.data_type, "full_type": type.full_type}
+        return (
+            column
+            | {"is_nullable": not (not_null or type.never_null)}
+            | present(length=type.length)
+            | self._parts(type)
+        )
 
     def _parts(self, type: _Type) -> dict[str, Any]:
         """It looks through every domain and array, so an array of an enum has the enum's labels."""
@@ -76,5 +82,5 @@ class Types:
             base_type=has_domain and type.full_type + brackets,
             checks=sorted(checks),
             enum_values=list(type.labels),
-            columns=[{"name": name} | self.keys(int(id), int(modifier)) for name, id, modifier in type.fields],
+            columns=[self.blank(int(id), int(modifier)) | {"name": name} for name, id, modifier in type.fields],
         )
