@@ -4,7 +4,6 @@ Each names one database with `=`. Under any other condition MariaDB walks the fo
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -32,6 +31,11 @@ _FIELDS = {
     # Last, so that a table which is dropped along the way is missing from it.
     "tables": "table_type, engine, table_comment, create_options",
 }
+
+# PyMySQL decodes each row and each field in Python, so one field of JSON is far faster than a row for each column.
+_ONE_ROW_A_TABLE = """
+SELECT MIN(table_name), GROUP_CONCAT(JSON_ARRAY({fields})) FROM information_schema.{view} WHERE {where}
+GROUP BY CAST(table_name AS BINARY)"""
 
 # For `needed_by`: a table's name, the name of a part of it, and SQL in which that part names columns.
 _PARTITION_KEYS = """
@@ -98,15 +102,10 @@ class Details:
             where = f"table_schema = {session.literals(database)} AND table_name IN ({tables})"
             for view, fields in _FIELDS.items():
                 asked.append((view, database))
-                # PyMySQL decodes each field in Python, so one field of JSON is much faster than ten.
-                statements.append(
-                    f"SELECT table_name, JSON_ARRAY({fields}) FROM information_schema.{view} WHERE {where}"
-                )
-        self._rows: dict[tuple[str, str], defaultdict[str, list[str]]] = {}
-        for key, rows in zip(asked, session.ask(statements), strict=True):
-            by_table = self._rows[key] = defaultdict(list)
-            for table, row in rows:
-                by_table[table].append(row)
+                statements.append(_ONE_ROW_A_TABLE.format(fields=fields, view=view, where=where))
+        self._rows: dict[tuple[str, str], dict[str, str]] = dict(
+            zip(asked, map(dict, session.ask(statements)), strict=True)
+        )
         self.warnings = session.warnings
         self._partly_hidden = partly_hidden(session, names)
 
@@ -144,7 +143,8 @@ class Details:
         return table
 
     def _take(self, view: str, name: TableName) -> list[list[Any]]:
-        return [orjson.loads(row) for row in self._rows[view, name.database].pop(name.table, ())]
+        rows: list[list[Any]] = orjson.loads(f"[{self._rows[view, name.database].pop(name.table, '')}]")
+        return rows
 
     def _column(
         self,

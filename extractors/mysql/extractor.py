@@ -178,6 +178,8 @@ class MariaDb(MySql):
     It is the `mysql` extractor with `mariadb` in its URNs: see that one for the options of `connection_url`,
     the properties and the privileges.
 
+    MariaDB lists a database's whole folder for each query. For a database of 50,000 tables or more, raise `part_size`.
+
     ### From Meteor
 
     - All that is said of `mysql` holds.

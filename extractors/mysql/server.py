@@ -24,6 +24,8 @@ _FULL = {1040, 1203, 1226}
 _ACCESS_DENIED = 1045
 # A lock timeout, a deadlock, and a table skipped for concurrent DDL.
 _LOCKED = {1205, 1213, 1684}
+# A result of GROUP_CONCAT, or of another function, that does not fit in a packet.
+_CUT_SHORT = {1260, 1301}
 # No memory or threads, shutdown, a killed query, a node that is not ready, and a lost or refused connection.
 _TRANSIENT = {1037, 1041, 1135, 1053, 1317, 1927, 1047, 1158, 1159, 1160, 1161, 2002, 2003, 2006, 2013, 2055, 4031}
 
@@ -41,10 +43,13 @@ class MySqlSession:
         self.is_mysql_5 = not self.is_mariadb and connection.get_server_info().startswith("5.")
         #: What the server had to say about the last `ask`.
         self.warnings: list[str] = []
-        # The first two decide how names are printed. The limit may be set low for all, and would cut results short.
+        # The first two decide how names are printed. The limits would cut results short.
         settings = "sql_mode = '', sql_quote_show_create = 1, sql_select_limit = 18446744073709551615"
-        more_warnings = ", max_error_count = 65535" if self.is_mariadb else ""
-        setup = f"SET {settings}, lock_wait_timeout = {math.ceil(lock_timeout)}{more_warnings}"
+        settings += ", group_concat_max_len = 1073741824"
+        if self.is_mariadb:
+            # It would turn a list of 1,000 names into a join, and then open every table of the database.
+            settings += ", max_error_count = 65535 /*M!100318 , in_predicate_conversion_threshold = 0 */"
+        setup = f"SET {settings}, lock_wait_timeout = {math.ceil(lock_timeout)}"
         roles = _ROLES if self.is_mariadb else "DO 0" if self.is_mysql_5 else "SET ROLE ALL"
         results, error = self._send([setup, roles, "SHOW GRANTS"])
         if error and not results:
@@ -86,6 +91,8 @@ class MySqlSession:
         for code, message in warnings:
             if code in _LOCKED:
                 raise Transient(message)
+            if code in _CUT_SHORT:
+                raise Permanent(f"a table's definition is too long to be sent; raise max_allowed_packet ({message})")
         self.warnings = [message for _, message in warnings]
         return results[::2]
 

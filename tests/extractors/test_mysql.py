@@ -15,6 +15,7 @@ from meteor_tasks.extractors.sql import Sql
 from meteor_tasks.plugin import Missing, Permanent, Transient
 from meteor_tasks.plugin.tables import TableName
 from meteor_tasks.plugin.tables.mysql_access import quoted
+from meteor_tasks.plugin.tables import TableName
 from meteor_tasks.testing import load, run_extractor, run_removals, work_of
 from tests.extractors.tables import columns, edges, short, tables
 from tests.support import mariadb
@@ -186,6 +187,26 @@ def test_a_part_takes_the_same_few_round_trips_however_many_tables(server, monke
     trips = round_trips(monkeypatch)
     assert len(list(extractor.extract(ctx, part))) == 33
     assert list(map(len, trips)) == [3, 10, 5, 1, 1]
+
+
+@on_mariadb
+def test_a_part_of_a_thousand_tables_opens_no_others(server):
+    db = server.create(None, "CREATE TABLE t (id int); CREATE TABLE other (id int)")
+    extractor, ctx = load(MySql, config(server, db))
+    server.sql(None, "FLUSH TABLES")
+    with extractor.reader(ctx) as reader:
+        reader.describe([TableName(db, "", name) for name in ("t", *map(str, range(1000)))])
+    assert [row[1] for row in server.sql(None, f"SHOW OPEN TABLES FROM {db}")] == ["t"]
+
+
+def test_a_wide_table_is_whole_whatever_the_server_limits_a_concatenation_to(server):
+    many = ", ".join(f"c{n} int COMMENT '{n}☃{'x' * 900}'" for n in range(60))
+    db = server.create(None, f"CREATE TABLE wide ({many}); SET GLOBAL group_concat_max_len = 4")
+    try:
+        found = tables(run_extractor(MySql, config(server, db)))[f"{db}.wide"]["columns"]
+    finally:
+        server.sql(None, "SET GLOBAL group_concat_max_len = DEFAULT")
+    assert [it["description"] for it in found] == [f"{n}☃{'x' * 900}" for n in range(60)]
 
 
 def test_a_view_whose_table_is_gone_is_reported_as_invalid(server):
