@@ -5,18 +5,23 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import event, exc, text
+from sqlalchemy import bindparam, event, exc, text
 from sqlalchemy.engine.interfaces import ReflectedColumn
-from sqlalchemy.engine.reflection import ObjectScope
 
 from meteor_tasks.extractors.sql.reader import DialectReader
 from meteor_tasks.extractors.sql.sql_server import SqlServerReader
 from meteor_tasks.extractors.sql.sqlite import SqliteReader
+from meteor_tasks.plugin import chunks
 from meteor_tasks.plugin.tables import Table, TableName, mysql_access
 
 # The hidden columns that Oracle makes itself, and those that were SET UNUSED, are named SYS_...
 _IS_VISIBLE = re.compile(r"(\w+)\.hidden_column = \S+")
 _OR_INVISIBLE = r"(\g<0> OR \1.user_generated = 'YES' AND SUBSTR(\1.column_name, 1, 4) <> 'SYS_')"
+_ROW_COUNTS = text(
+    "SELECT table_name, num_rows FROM all_tables WHERE owner = :owner AND table_name IN :names"
+).bindparams(bindparam("names", expanding=True))
+# Oracle refuses a longer one.
+_MOST_IN_A_LIST = 1000
 
 
 class PostgresReader(DialectReader):
@@ -64,10 +69,10 @@ class OracleReader(DialectReader):
 
     def tables(self, place: TableName, names: list[str]) -> dict[str, Table]:
         tables = super().tables(place, names)
-        query = text("SELECT table_name, num_rows FROM all_tables WHERE owner = :owner")
-        for name, count in self.connection.execute(query, {"owner": place.schema}):
-            if name in tables and count is not None:
-                tables[name].extra["profile"] = {"total_rows": int(count)}
+        for some in chunks(tables, _MOST_IN_A_LIST):
+            for name, count in self.connection.execute(_ROW_COUNTS, {"owner": place.schema, "names": some}):
+                if count is not None:
+                    tables[name].extra["profile"] = {"total_rows": int(count)}
         return tables
 
     def why_keep(self, name: TableName) -> str | None:
@@ -103,8 +108,6 @@ class RedshiftReader(DialectReader):
 
     # Redshift's materialized views are among its views.
     listings = {"get_table_names": "table", "get_view_names": "view"}
-    # With any other scope, each reflection starts by listing materialized views.
-    scope = ObjectScope.ANY
 
     def _complete(self, table: Table) -> None:
         super()._complete(table)

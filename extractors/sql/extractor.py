@@ -24,7 +24,7 @@ class Sql(TablesExtractor):
 
     It reads every schema of the URL's database but the system's own, and never a row of a table. It asks
     SQLAlchemy for a part's tables in bulk; a dialect that cannot answer in bulk makes queries for each table, and
-    every dialect makes one for each view's SQL.
+    every dialect makes one for each view's SQL. SQLite is asked in bulk, through its own pragmas.
 
     The `service` in URNs is the dialect, under Meteor's name where it has one: `postgres`, `mysql`, `mssql`,
     `oracle`. The id is `{database}.{schema}.{table}`, without the schema where the service has none or it is the
@@ -48,7 +48,8 @@ class Sql(TablesExtractor):
     whose SQL is hidden, as on SQL Server without `VIEW DEFINITION`, has its lineage marked so, and so has one that
     reads a synonym on SQL Server or Oracle. Each is a warning.
 
-    The tables in which SQLite keeps a full-text, R-tree or `vec0` table's rows are left out.
+    The tables in which SQLite keeps a full-text, R-tree or `vec0` table's rows are left out, and so is an index on an
+    expression.
 
     | Database | A missing table is removed |
     |---|---|

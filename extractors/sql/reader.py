@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from sqlalchemy import Connection, bindparam, exc, inspect, text
 from sqlalchemy.engine.interfaces import ReflectedColumn, ReflectedForeignKeyConstraint
@@ -15,7 +15,7 @@ from sqlalchemy.types import NullType
 
 from meteor_tasks.extractors.sql.deadlines import roll_back
 from meteor_tasks.extractors.sql.server import classified_errors
-from meteor_tasks.plugin import ConfigError, Context, Permanent
+from meteor_tasks.plugin import ConfigError, Context, Permanent, PluginError, present
 from meteor_tasks.plugin.tables import (
     Column,
     Defaults,
@@ -25,6 +25,7 @@ from meteor_tasks.plugin.tables import (
     Reader,
     Table,
     TableName,
+    in_halves,
     service_named,
 )
 
@@ -41,6 +42,8 @@ _TYPE_NAMES = "SELECT TABLE_NAME, COLUMN_NAME, {} FROM INFORMATION_SCHEMA.COLUMN
 _TYPE_COLUMN = {"postgres": "UDT_NAME"} | dict.fromkeys(
     ("mysql", "mariadb", "mssql", "redshift", "duckdb", "snowflake", "trino"), "DATA_TYPE"
 )
+
+_SIZE = re.compile(r"\s*\(.*\)| (CHARACTER SET|COLLATE) .*", re.S)
 
 SYNONYM = "each is a synonym, on another server, or out of sight"
 
@@ -68,7 +71,6 @@ class DialectReader(Reader):
         "get_view_names": "view",
         "get_materialized_view_names": "materialized_view",
     }
-    scope: ClassVar[ObjectScope] = ObjectScope.DEFAULT
 
     def __init__(self, ctx: Context, config: Mapping[str, Any], connection: Connection, kinds: Kinds) -> None:
         """SQLAlchemy lists only whole schemas, so the parts on one worker share their listings in `kinds`."""
@@ -112,12 +114,20 @@ class DialectReader(Reader):
         return found
 
     def columns(self, names: list[TableName]) -> dict[TableName, list[str]]:
+        def ask(some: list[TableName]) -> dict[str, list[str]]:
+            try:
+                with classified_errors():
+                    return self.column_names(some[0]._replace(table=""), [name.table for name in some])
+            except Permanent:
+                roll_back(self.connection)
+                raise
+
         found = {}
-        for name in names:
-            with suppress(Permanent), classified_errors():
-                if name._replace(table="") in self._kinds and name.table in self.kinds(name._replace(table="")):
-                    columns = self._inspector.get_columns(self._given(name.table), self._schema(name))
-                    found[name] = [self._stored(column["name"]) for column in columns]
+        for place, own in groupby(names, lambda name: name._replace(table="")):
+            listed = [name for name in own if name.table in self._kinds.get(place, ())]
+            for _, answer in in_halves(ask, listed, Permanent):
+                if not isinstance(answer, PluginError):
+                    found |= {place._replace(table=table): columns for table, columns in answer.items()}
         return found
 
     def search_path(self, view: Table, written: TableName) -> list[TableName]:
@@ -152,7 +162,8 @@ class DialectReader(Reader):
         columns = self._columns(place, reflected)
         primary = self._reflect(inspector.get_multi_pk_constraint, place, names)
         foreign = self._reflect(inspector.get_multi_foreign_keys, place, names)
-        indexes, uniques = self._reflect_indexes(place, names)
+        indexes = self._reflect(inspector.get_multi_indexes, place, names)
+        uniques = self._reflect(inspector.get_multi_unique_constraints, place, names)
         comments = self._reflect(inspector.get_multi_table_comment, place, names)
 
         tables = {}
@@ -166,6 +177,10 @@ class DialectReader(Reader):
             table.description = comments.get(name, {}).get("text") or ""
             self._complete(table)
         return tables
+
+    def column_names(self, place: TableName, names: list[str]) -> dict[str, list[str]]:
+        reflected = self._reflect(self._inspector.get_multi_columns, place, names)
+        return {table: [self._stored(column["name"]) for column in own] for table, own in reflected.items()}
 
     def view_sql(self, name: TableName) -> str:
         """Empty if it is not shown. SQL Server's dialect then says that there is no such view."""
@@ -206,17 +221,13 @@ class DialectReader(Reader):
     def _reflect(
         self, method: Callable[..., Any], place: TableName, names: list[str], **options: Any
     ) -> dict[str, Any]:
-        given = list(map(self._given, names))
+        # With any other kind or scope, a dialect first lists the whole schema.
+        options |= {"filter_names": list(map(self._given, names)), "kind": ObjectKind.ANY, "scope": ObjectScope.ANY}
         try:
-            found = method(self._schema(place), filter_names=given, kind=ObjectKind.ANY, scope=self.scope, **options)
+            found = method(self._schema(place), **options)
         except NotImplementedError:
             return {}
         return {self._stored(table): value for (_, table), value in found.items()}
-
-    def _reflect_indexes(self, place: TableName, names: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Each table's indexes, and its unique constraints."""
-        indexes = self._reflect(self._inspector.get_multi_indexes, place, names)
-        return indexes, self._reflect(self._inspector.get_multi_unique_constraints, place, names)
 
     def _complete(self, table: Table) -> None:
         if table.kind.endswith("view"):
@@ -255,15 +266,8 @@ class DialectReader(Reader):
             full_type = type_names.get(name) or ("" if isinstance(kind, NullType) else kind.compile(self._dialect))
         except exc.CompileError:
             full_type = type(kind).__name__
-        data_type = re.sub(r"\s*\(.*\)| (CHARACTER SET|COLLATE) .*", "", full_type, flags=re.S).lower()
-        column: Column = {
-            "name": name,
-            "data_type": data_type or "unknown",
-            "full_type": full_type or "unknown",
-            "is_nullable": bool(reflected.get("nullable", True)),
-        }
-        if length := getattr(kind, "length", None):
-            column["length"] = length
+        keys = type_keys(full_type, getattr(kind, "length", None))
+        column = cast(Column, {"name": name, **keys, "is_nullable": bool(reflected.get("nullable", True))})
         if computed := reflected.get("computed"):
             column["generated"] = computed["sqltext"]
         elif (default := reflected.get("default")) is not None:
@@ -303,3 +307,10 @@ class DialectReader(Reader):
 
     def _given(self, name: str) -> str:
         return self._dialect.normalize_name(name) if self._dialect.requires_name_normalize else name
+
+
+def type_keys(full_type: str, length: int | None) -> dict[str, Any]:
+    """The keys that a type gives a column, in the order of a record's."""
+    data_type = _SIZE.sub("", full_type).lower()
+    keys = {"data_type": data_type or "unknown", "full_type": full_type or "unknown", "is_nullable": True}
+    return keys | present(length=length)

@@ -1,18 +1,34 @@
-"""SQLite, whose dialect rounds types to their affinity and misreads parts of a table's SQL."""
+"""SQLite, read through its own pragmas.
+
+Its dialect asks about one table at a time, rounds types to their affinity, and misreads parts of a table's SQL.
+"""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any, cast
 
+import orjson
 from sqlalchemy import text
-from sqlalchemy.engine.interfaces import ReflectedColumn, ReflectedForeignKeyConstraint
 
-from meteor_tasks.extractors.sql.reader import DialectReader
-from meteor_tasks.plugin.tables import Column, ForeignKey, TableName
+from meteor_tasks.extractors.sql.reader import DialectReader, type_keys
+from meteor_tasks.plugin.tables import Column, ForeignKey, Table, TableName
 
-_COLUMNS = text("SELECT name, type, pk FROM pragma_table_xinfo(:table) ORDER BY cid")
+_ASKED = "FROM json_each(?) asked"
+# 1 marks a virtual table's hidden column, and more a generated one.
+_COLUMNS = f"""
+SELECT asked.value, c.name, c.type, c."notnull", c.dflt_value, c.hidden, c.pk
+{_ASKED}, pragma_table_xinfo(asked.value) c WHERE c.hidden <> 1 ORDER BY asked.key, c.cid"""
+# The key that is declared last has the number 0.
+_FOREIGN_KEYS = f"""
+SELECT asked.value, k.id, k."table", k."from", k."to" {_ASKED}, pragma_foreign_key_list(asked.value) k
+ORDER BY asked.key, k.id, k.seq"""
+# Each unique constraint has an index.
+_INDEXES = f"""
+SELECT asked.value, i.name, i."unique", c.name {_ASKED}, pragma_index_list(asked.value) i, pragma_index_info(i.name) c
+ORDER BY asked.key, i.name, c.seqno"""
 _SQL = text("SELECT name, sql FROM sqlite_master WHERE type IN ('table', 'view')")
 _VIRTUAL_TABLES = text("SELECT name, sql FROM sqlite_master WHERE type = 'table' AND rootpage = 0")
 #: By module, how the names end of the ordinary tables in which a virtual table keeps its rows. `PRAGMA table_list`
@@ -23,8 +39,13 @@ _SHADOW_ENDINGS = {
     **dict.fromkeys(("rtree", "rtree_i32", "geopoly"), "node|parent|rowid"),
     "vec0": r"info|chunks|rowids|auxiliary|(vector_chunks|metadatachunks|metadatatext)\d+",
 }
-# A doubled quote reads as two quoted texts in a row, which comes to the same here.
-_TOKEN = re.compile(r"""(?P<comment>--[^\n]*|/\*.*?\*/)|'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]|[\w$]+|\S""", re.S)
+_TOKEN = re.compile(
+    r"""(?P<comment>--[^\n]*|/\*.*?\*/)|(?:'[^']*')+|(?:"[^"]*")+|(?:`[^`]*`)+|\[[^]]*]|[\w$]+|\S""", re.S
+)
+# By SQLite's rules of affinity, a type that holds INT is a number, whatever else it holds.
+_LENGTH = re.compile(r"(?i)(?![\w ]*INT)(?:[\w ]*(?:CHAR|CLOB|TEXT)[\w ]*|BLOB)\(\D*(\d+)")
+
+_Rows = list[tuple[Any, ...]]
 
 
 class SqliteReader(DialectReader):
@@ -33,11 +54,37 @@ class SqliteReader(DialectReader):
     def databases(self) -> list[str]:
         return [self._database]
 
+    def tables(self, place: TableName, names: list[str]) -> dict[str, Table]:
+        columns, indexes, keys = (self._ask(query, names) for query in (_COLUMNS, _INDEXES, _FOREIGN_KEYS))
+        targets = {self._spelt(row[2]) for rows in keys.values() for row in rows}
+        every = columns | self._ask(_COLUMNS, sorted(targets - columns.keys()))
+        tables = {}
+        for name, rows in columns.items():
+            table = tables[name] = Table(place._replace(table=name), self.kinds(place)[name])
+            table.columns, table.primary_key = [_column(*row[1:5]) for row in rows], _primary_key(rows)
+            if any(row[5] for row in rows):
+                for position, expression in generated_columns(self._sql[name]):
+                    table.columns[position]["generated"] = expression
+            for (index, is_unique), parts in groupby(indexes.get(name, ()), itemgetter(1, 2)):
+                # An expression has no name.
+                if None not in (named := [part[3] for part in parts]):
+                    table.indexes.append({"name": index, "columns": named, "unique": bool(is_unique)})
+            table.foreign_keys = sorted(self._foreign_keys(table.name, keys.get(name, []), every))
+            self._complete(table)
+        return tables
+
+    def column_names(self, place: TableName, names: list[str]) -> dict[str, list[str]]:
+        return {name: [row[1] for row in rows] for name, rows in self._ask(_COLUMNS, names).items()}
+
     def view_sql(self, name: TableName) -> str:
         return self._sql.get(name.table, "").strip()
 
     def depends_on_others(self, name: TableName) -> bool:
         return super().depends_on_others(name) or self._sql.get(name.table, "").startswith("CREATE VIRTUAL TABLE")
+
+    def _ask(self, query: str, names: list[str]) -> dict[str, _Rows]:
+        rows = map(tuple, self.connection.exec_driver_sql(query, (orjson.dumps(names).decode(),)).all())
+        return {name: list(own) for name, own in groupby(rows, itemgetter(0))}
 
     @cached_property
     def _sql(self) -> dict[str, str]:
@@ -49,10 +96,8 @@ class SqliteReader(DialectReader):
         # SQLite folds the case of ASCII letters only, as `bytes.lower` does.
         return {name.encode().lower(): name for name in self._sql}
 
-    def _prepare(self) -> None:
-        # The dialect would scan `sqlite_master` for each table's keys. It serves other threads' connections too.
-        self.connection.info["sql_of"] = lambda table: self._sql.get(table)
-        self._dialect._get_table_sql = lambda connection, table, *_, **__: connection.info["sql_of"](table)  # type: ignore[attr-defined]
+    def _spelt(self, table: str) -> str:
+        return self._stored_names.get(table.encode().lower(), table)
 
     def _schema(self, name: TableName) -> None:
         return None
@@ -64,39 +109,64 @@ class SqliteReader(DialectReader):
                 del kinds[shadow]
         return kinds
 
-    def _reflect_indexes(self, place: TableName, names: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-        # The dialect parses unique constraints out of the SQL and misses some, but each has an index.
-        return self._reflect(self._inspector.get_multi_indexes, place, names, include_auto_indexes=True), {}
+    def _foreign_keys(self, table: TableName, rows: _Rows, columns: dict[str, _Rows]) -> Iterator[ForeignKey]:
+        """A key's SQL may name its target in another case, and name no columns to mean the primary key."""
+        names = dict(enumerate(reversed(_key_names(self._sql.get(table.table, ""))))) if rows else {}
+        for (number, written), parts in groupby(rows, itemgetter(1, 2)):
+            *_, own, theirs = zip(*parts, strict=True)
+            known = columns.get(target := self._spelt(written), [])
+            spellings = {row[1].encode().lower(): row[1] for row in known}
+            named = [spellings.get(name.encode().lower(), name) for name in theirs if name]
+            yield ForeignKey(
+                names.get(number, ""), list(own), table._replace(table=target), named or _primary_key(known)
+            )
 
-    def _columns(self, place: TableName, reflected: Mapping[str, list[ReflectedColumn]]) -> dict[str, list[Column]]:
-        tables = {}
-        for table, columns in reflected.items():
-            # Some versions of SQLite take the words that start a generated column's clause for part of its type.
-            types = {
-                name: re.sub(r"(?i)\s*\bgenerated\s+always$", "", declared)
-                for name, declared, _ in self.connection.execute(_COLUMNS, {"table": table})
-            }
-            tables[table] = [self._column(column, types) for column in columns]
-            if any("computed" in column for column in columns):
-                for position, expression in generated_columns(self._sql[table]):
-                    tables[table][position]["generated"] = expression
-        return tables
 
-    def _foreign_key(self, place: TableName, key: ReflectedForeignKeyConstraint) -> ForeignKey:
-        """The key's SQL may name its target in another case, and name no columns to mean the primary key."""
-        written = super()._foreign_key(place, key)
-        stored = self._stored_names.get(written.target.table.encode().lower())
-        target = written.target._replace(table=stored or written.target.table)
-        columns = self.connection.execute(_COLUMNS, {"table": target.table}).all()
-        spellings = {column.name.encode().lower(): column.name for column in columns}
-        theirs = [spellings.get(name.encode().lower(), name) for name in written.target_columns]
-        primary = [column.name for column in sorted(columns, key=lambda column: column.pk) if column.pk]
-        return written._replace(target=target, target_columns=theirs or primary)
+def _column(name: str, declared: str, is_required: int, default: str | None) -> Column:
+    column = {"name": name, **_type(declared), "is_nullable": not is_required}
+    if default is not None:
+        column["default"] = default
+    return cast(Column, column)
+
+
+@lru_cache(1024)
+def _type(declared: str) -> dict[str, Any]:
+    # Some versions of SQLite take the words that start a generated column's clause for part of its type.
+    full_type = re.sub(r"(?i)\s*\bgenerated\s+always$", "", declared)
+    length = _LENGTH.match(declared)
+    return type_keys(full_type, int(length[1]) if length else None)
+
+
+def _primary_key(columns: _Rows) -> list[str]:
+    return [row[1] for row in sorted(filter(itemgetter(6), columns), key=itemgetter(6))]
+
+
+def _key_names(sql: str) -> list[str]:
+    """The name of each foreign key of a `CREATE TABLE`, which no pragma gives. Empty if none has a name."""
+    words = _words(sql) if "constraint" in sql.lower() else []
+    names, name = [], ""
+    for at, word in enumerate(map(str.upper, words)):
+        if word == "FOREIGN" and words[at - 2].upper() == "CONSTRAINT":
+            name = _unquoted(words[at - 1])
+        elif word == "REFERENCES":
+            names.append(name)
+            name = ""
+    return names
+
+
+def _words(sql: str) -> list[str]:
+    return [token[0] for token in _TOKEN.finditer(sql) if not token["comment"]]
+
+
+def _unquoted(word: str) -> str:
+    if word[0] in "'\"`":
+        return word[1:-1].replace(word[0] * 2, word[0])
+    return word[1:-1] if word[0] == "[" else word
 
 
 def _shadow_tables(virtual: str, sql: str, names: Iterable[str]) -> list[str]:
-    words = [token[0].lower() for token in _TOKEN.finditer(sql) if not token["comment"]]
-    module = words[words.index("using") + 1].strip("'\"`[]")
+    words = _words(sql.lower())
+    module = _unquoted(words[words.index("using") + 1])
     if module not in _SHADOW_ENDINGS:
         return []
     shadow = re.compile(f"{re.escape(virtual)}_({_SHADOW_ENDINGS[module]})")

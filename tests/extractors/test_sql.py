@@ -157,9 +157,22 @@ def test_sqlite_keys_spell_their_target_columns_as_the_table_does(tmp_path):
     }
 
 
-def test_sqlite_master_is_scanned_as_often_for_many_tables_as_for_few(tmp_path):
-    def note(_connection, _cursor, statement, *_):
-        scans[-1] += "sqlite_master" in statement
+def test_sqlite_keys_have_their_names_and_texts_their_lengths(tmp_path):
+    script = """CREATE TABLE p (a PRIMARY KEY); CREATE TABLE c (
+        x Character Varying(9) CONSTRAINT positive CHECK (x > 'references') REFERENCES p, y POINT(3), z nchar(2),
+        CONSTRAINT "to ""p"" FOREIGN" FOREIGN /* no */ KEY (y) REFERENCES p, FOREIGN KEY (z) REFERENCES p,
+        constraint [last] foreign key (y) references P (A));
+        CREATE INDEX computed ON c (x, y + 1); CREATE INDEX partial ON c (z, x) WHERE y"""
+    outcome = run_extractor(Sql, sqlite(tmp_path / "x.db", script))
+    keys = [(it["name"], *it["columns"]) for it in edges(outcome, "references")["x.c", "x.p"]["foreign_keys"]]
+    assert keys == [("", "x"), ("", "z"), ("last", "y"), ('to "p" FOREIGN', "y")]
+    assert [it.get("length") for it in tables(outcome)["x.c"]["columns"]] == [9, None, 2]
+    assert tables(outcome)["x.c"]["indexes"] == [{"name": "partial", "columns": ["z", "x"], "unique": False}]
+
+
+def test_sqlite_is_queried_as_often_for_many_tables_as_for_few(tmp_path):
+    def note(*_):
+        scans[-1] += 1
 
     scans = []
     each = "CREATE TABLE t{0} (a PRIMARY KEY, b REFERENCES t0, c AS (a + 1)); CREATE VIEW v{0} AS SELECT a FROM t{0};"
