@@ -1,13 +1,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property, lru_cache
 from typing import Any
 
-from meteor_tasks.plugin import Context, LocalPath, Permanent, PluginError, Transient, tuning_field
+from meteor_tasks.plugin import Context, LocalPath, Part, Permanent, PluginError, Record, Transient, tuning_field
 from meteor_tasks.plugin.tables import (
     ROUTINE_EDGES,
-    Ask,
     Attached,
     CatalogConfig,
     CatalogExtractor,
@@ -36,9 +36,10 @@ _WITH = """WITH RECURSIVE paths(schema_oid, path) AS (
         SELECT schema_oid, table_name, 'TABLE' AS table_type, comment, NULL AS view_definition FROM duckdb_tables()
         UNION ALL SELECT schema_oid, view_name, 'VIEW', comment, sql FROM duckdb_views()) USING (schema_oid))"""
 # DuckDB takes seconds to plan a plain IN with a thousand names.
-_IN_SCHEMAS = "WHERE table_schema IN (SELECT unnest([{schemas}]))"
-_ASKED = _IN_SCHEMAS + " AND table_name IN (SELECT unnest([{tables}]))"
+_ASKED = "WHERE table_schema IN (SELECT unnest([{schemas}])) AND table_name IN (SELECT unnest([{tables}]))"
 _CONSTRAINTS = f"FROM duckdb_constraints() JOIN places USING (schema_oid) {_ASKED} AND constraint_type"
+_VIEWS = f"{_WITH} SELECT table_schema, view_name, path FROM duckdb_views() JOIN places USING (schema_oid)"
+_DESCRIBE = "SELECT column_name, column_type AS data_type, true AS is_nullable FROM (DESCRIBE {view:name})"
 _MACROS = """SELECT schema_name, function_name, function_type = 'macro' AS is_scalar, parameters, macro_definition,
     comment FROM duckdb_functions() WHERE function_type LIKE '%macro' AND NOT internal ORDER BY ALL"""
 _TRIGGERS = f"{_WITH} FROM duckdb_triggers() JOIN places USING (schema_oid) ORDER BY path, table_name, trigger_name"
@@ -52,7 +53,8 @@ class DuckDb(CatalogExtractor):
 
     The extractor opens the file read-only, and never reads a row of a table. It loads no extension, and opens no
     other file or URL. DuckDB lets no one read a file while another process has it open for writing, so that is a
-    transient error, which the run retries. Every worker must see the file at the same path.
+    transient error, which the run retries. Every worker must see the file at the same path. One worker reads the
+    whole file, and DuckDB holds its catalog in memory meanwhile: about 80 kB for each table.
 
     DuckDB names the database as the file, up to its first dot: `shop` for `shop.duckdb`. The URNs are those that the
     `sql` extractor gives. A nested schema goes by its whole path, as in `sales.eu`.
@@ -95,11 +97,11 @@ class DuckDb(CatalogExtractor):
     class Config(CatalogConfig):
         path = LocalPath(required=True, metadata={"doc": "The database file.", "example": "shop.duckdb"})
         # Each query goes through the whole catalog, whatever it asks for, so there should be few.
-        part_size = tuning_field("Tables that one worker reads at a time.", 10_000, 100_000)
+        part_size = tuning_field("Tables that one query asks about.", 100_000, 100_000)
 
     DATABASES = "SELECT current_database()"
     SCHEMAS = f"{_WITH} SELECT table_schema FROM places"
-    NAMES = f"{_WITH} SELECT table_schema, table_name FROM relations {_IN_SCHEMAS}"
+    NAMES = f"{_WITH} SELECT table_schema, table_name FROM relations"
     TABLES = f"{_WITH} SELECT * FROM relations {_ASKED}"
     COLUMNS = f"""{_WITH} SELECT table_schema, table_name, column_name, column_index AS ordinal_position, data_type,
         is_nullable, column_default, generation_expression, comment
@@ -143,67 +145,102 @@ class DuckDb(CatalogExtractor):
         """The file's whole catalog is loaded in any case."""
         return True
 
+    def parts(self, ctx: Context) -> list[Part]:
+        """Opening the file loads its whole catalog, which takes longer than reading it. So one part does everything."""
+        return [{}]
+
+    def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
+        records = []
+        # While one connection is open, others share what it has loaded. It keeps writers out, so it waits for no sink.
+        with self.connected(ctx):
+            for piece in super().parts(ctx):
+                for record in super().extract(ctx, piece):
+                    ctx.check_cancelled()
+                    records.append(record)
+        yield from records
+
     def column(self, row: Row) -> Column:
-        full_type = row["data_type"]
-        return super().column(row | {"full_type": full_type, "data_type": re.sub(r"(?s)\(.*\)", "", full_type)})
-
-    def columns(self, ask: Ask, names: list[TableName]) -> dict[TableName, list[Column]]:
-        """The catalog has a view's columns as they were when it was made. `DESCRIBE` has those of today."""
-        columns = super().columns(ask, names)
-        for name, (row, *_) in self.select(ask, self.TABLES, names).items():
-            if row["table_type"] == "VIEW" and (described := self._describe(ask, name, row["path"])):
-                comments = {column["name"]: column.get("description") for column in columns.get(name, ())}
-                columns[name] = [
-                    self.column(each | {"comment": comments.get(each["column_name"])}) for each in described
-                ]
-        return columns
-
-    def tables(self, ctx: Context, ask: Ask, names: list[TableName]) -> dict[TableName, Table]:
-        """DuckDB ignores case, and keeps a name in a key, an index or a view as it was typed."""
-        tables = super().tables(ctx, ask, names)
-        if not tables:
-            return {}
-        rows = ask(f"{_WITH} SELECT table_schema, table_name, path FROM relations", database=names[0].database)
-        paths = {TableName(names[0].database, row["table_schema"], row["table_name"]): row["path"] for row in rows}
-        stored = {_folded(*name): name for name in paths}
-        macros = {row["function_name"].lower() for row in ask(_MACROS)}
-        for table in tables.values():
-            # A table that points at itself can be renamed, and its key then keeps the old name.
-            table.foreign_keys = [
-                key._replace(target=stored.get(_folded(*key.target), table.name)) for key in table.foreign_keys
-            ]
-            for index in table.indexes:
-                index["columns"] = _spelt(index["columns"], table.columns)
-            for column in (it for it in table.columns if "generated" in it):
-                words = _spelt(re.findall(rf"(?:{_QUOTED}|(?<![.\w])\w+)(?![\w(])", column["generated"]), table.columns)
-                if named := [it["name"] for it in table.columns if it["name"] in words and it is not column]:
-                    column["generated_from"] = named
-            if table.kind == "view":
-                table.defaults = Defaults()
-                calls = calls_in(table.sql, "duckdb", table.name.database) if macros else []
-                table.calls = [it for it in calls if it.name.name.lower() in macros]
-                if re.search(r"(?i)(?<!\w)query(_table)?\(", table.sql.replace('"', "")):
-                    ctx.warn(f"{table.name} reads through a query function, which lineage does not follow")
-                    table.unknown.add("lineage")
-                if not self._describe(ask, table.name, paths[table.name]):
-                    table.unknown.add("columns")
-        targets = self.columns(ask, sorted({key.target for table in tables.values() for key in table.foreign_keys}))
-        for table in tables.values():
-            for key in table.foreign_keys:
-                key.columns[:] = _spelt(key.columns, table.columns)
-                key.target_columns[:] = _spelt(key.target_columns, targets[key.target])
-        return tables
-
-    def _describe(self, ask: Ask, name: TableName, path: list[str]) -> list[Row]:
-        query = "SELECT column_name, column_type AS data_type, true AS is_nullable FROM (DESCRIBE {view:name})"
-        try:
-            return ask(query, view=(name.database, *path, name.table))
-        except Permanent:
-            return []
+        column = super().column(row)
+        column["data_type"] = _without_size(column["full_type"])
+        return column
 
 
 class _DuckDbReader(QueryReader):
+    """Each query goes through the whole catalog, whatever it asks for, so it asks for nothing twice."""
+
     ignores_case = has_routines = True
+
+    def __init__(self, ctx: Context, queries: CatalogExtractor) -> None:
+        super().__init__(ctx, queries)
+        self._columns: dict[TableName, list[str]] = {}
+
+    def names(self, places: list[TableName]) -> list[TableName]:
+        return [name for place in places for name in self._listing.get(place[:2], ())]
+
+    def describe(self, names: list[TableName]) -> dict[TableName, Table]:
+        """DuckDB ignores case, and keeps a name in a key, an index or a view as it was typed."""
+        tables = super().describe(names)
+        stored = {_folded(*name): name for own in self._listing.values() for name in own}
+        macros = {row["function_name"].lower() for row in self.ask(_MACROS)}
+        for table in tables.values():
+            if table.kind == "view":
+                self._complete_view(table, macros)
+            own = self._columns[table.name] = [column["name"] for column in table.columns]
+            # A table that points at itself can be renamed, and its key then keeps the old name.
+            table.foreign_keys = [
+                key._replace(columns=_spelt(key.columns, own), target=stored.get(_folded(*key.target), table.name))
+                for key in table.foreign_keys
+            ]
+            for index in table.indexes:
+                index["columns"] = _spelt(index["columns"], own)
+            for column in (it for it in table.columns if "generated" in it):
+                words = _spelt(re.findall(rf"(?:{_QUOTED}|(?<![.\w])\w+)(?![\w(])", column["generated"]), own)
+                if named := [name for name in own if name in words and name != column["name"]]:
+                    column["generated_from"] = named
+        keys = [key for table in tables.values() for key in table.foreign_keys]
+        targets = self.columns(sorted({key.target for key in keys}))
+        for key in keys:
+            key.target_columns[:] = _spelt(key.target_columns, targets[key.target])
+        return tables
+
+    def columns(self, names: list[TableName]) -> dict[TableName, list[str]]:
+        if new := [name for name in names if name not in self._columns]:
+            for name, listed in super().columns(new).items():
+                self._columns[name] = [row["column_name"] for row in self._view_today(name)] or listed
+        return {name: self._columns[name] for name in names if name in self._columns}
+
+    def _complete_view(self, view: Table, macros: set[str]) -> None:
+        view.defaults = Defaults()
+        calls = calls_in(view.sql, "duckdb", view.name.database) if macros else []
+        view.calls = [it for it in calls if it.name.name.lower() in macros]
+        if re.search(r"(?i)(?<!\w)query(_table)?\(", view.sql.replace('"', "")):
+            self.ctx.warn(f"{view.name} reads through a query function, which lineage does not follow")
+            view.unknown.add("lineage")
+        if rows := self._view_today(view.name):
+            comments = {column["name"]: column.get("description") for column in view.columns}
+            view.columns = [self.queries.column(row | {"comment": comments.get(row["column_name"])}) for row in rows]
+        else:
+            view.unknown.add("columns")
+
+    def _view_today(self, name: TableName) -> list[Row]:
+        """The catalog has the columns that a view was made with. Empty if it is no view, or cannot be opened."""
+        if path := self._view_paths.get(name):
+            with suppress(Permanent):
+                return self.ask(_DESCRIBE, view=(name.database, *path, name.table))
+        return []
+
+    @cached_property
+    def _view_paths(self) -> dict[TableName, list[str]]:
+        (database,) = self.databases()
+        rows = self.ask(_VIEWS, database=database)
+        return {TableName(database, row["table_schema"], row["view_name"]): row["path"] for row in rows}
+
+    @cached_property
+    def _listing(self) -> dict[tuple[str, ...], list[TableName]]:
+        (database,), listing = self.databases(), defaultdict(list)
+        for row in self.ask(self.queries.NAMES, database=database):
+            listing[database, row["table_schema"]].append(TableName(database, row["table_schema"], row["table_name"]))
+        return dict(listing)
 
     def search_path(self, view: Table, written: TableName) -> list[TableName]:
         """What is written may start with the database, and a bare name may be in `main`."""
@@ -223,8 +260,7 @@ class _DuckDbReader(QueryReader):
     def find_tables(self, names: list[TableName]) -> list[Found]:
         """A name that starts with the database is found under that too."""
         asked, (database,) = {_folded(it.table) for it in names}, self.databases()
-        places = [TableName(database, schema, "") for schema in self.schemas(database)]
-        columns = self.columns(sorted(it for it in self.names(places) if _folded(it.table) in asked))
+        columns = self.columns(sorted(it for own in self._listing.values() for it in own if _folded(it.table) in asked))
         found = [Found(*it) for it in columns.items()]
         for name in (it for it in names if it.schema):
             meant = self.search_path(Table(TableName(database, "main", "")), name._replace(database=""))
@@ -267,8 +303,15 @@ def _folded(*names: str) -> tuple[str, ...]:
     return tuple(name.encode().lower().decode() for name in names)  # DuckDB folds only ASCII letters.
 
 
-def _spelt(written: list[str], columns: list[Column]) -> list[str]:
+@lru_cache(1024)
+def _without_size(full_type: str) -> str:
+    return re.sub(r"(?s)\(.*\)", "", full_type)
+
+
+def _spelt(written: list[str], columns: list[str]) -> list[str]:
     """Each name as its column spells it. An expression stays as it is."""
-    names = {_folded(column["name"]): column["name"] for column in columns}
-    quoted = {_folded('"' + name.replace('"', '""') + '"'): name for name in names.values()}
+    if all(text in columns for text in written):
+        return written
+    names = {_folded(name): name for name in columns}
+    quoted = {_folded('"' + name.replace('"', '""') + '"'): name for name in columns}
     return [names.get(_folded(text)) or quoted.get(_folded(text), text) for text in written]

@@ -168,7 +168,8 @@ CREATE TRIGGER log AFTER INSERT ON items REFERENCING NEW TABLE AS "Fresh" FOR EA
 
 def test_macros_and_triggers(make):
     whole = make(SHOP + DEPENDENTS) | {"column_lineage": True}
-    outcome = check_extractor(DuckDb, whole | {"part_size": 1}, whole=whole)
+    outcome = check_extractor(DuckDb, whole)
+    assert run_extractor(DuckDb, whole | {"part_size": 1}).records == outcome.records
     found = {it.entity.name: told(it, "shop.main") for it in outcome.records}
     assert {name: found[name] for name in ("listed", "chained", "log")} == {
         "listed": "<Orders(day~,id,twice) n=id calls:shop.sales.Rows of",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from itertools import groupby
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from meteor_tasks.plugin.context import Context
@@ -18,6 +19,8 @@ from meteor_tasks.plugin.tables.linking import Found
 from meteor_tasks.plugin.tables.model import Column, Table, TableName
 from meteor_tasks.plugin.tables.queries import Ask, Execute, Row, Syntax
 from meteor_tasks.plugin.tables.reader import Reader
+
+_TABLE_OF = itemgetter("table_schema", "table_name")
 
 
 class CatalogExtractor(TablesExtractor):
@@ -121,9 +124,11 @@ class CatalogExtractor(TablesExtractor):
         for some, rows in _answers(self, ask, query, names if query else []):
             # The query's lists of schemas and of tables also match pairs that were not asked for.
             asked = set(some)
-            for row in sorted(rows, key=lambda row: int(row.get("ordinal_position") or 0)):
-                if (name := _name(self, some[0].database, row)) in asked:
-                    found[name].append(row)
+            for (schema, table), own in groupby(rows, _TABLE_OF):
+                if (name := _name(self, some[0].database, schema, table)) in asked:
+                    found[name] += own
+        for rows in found.values():
+            rows.sort(key=lambda row: int(row.get("ordinal_position") or 0))
         return dict(found)
 
 
@@ -152,7 +157,7 @@ class QueryReader(Reader):
     def names(self, places: list[TableName]) -> list[TableName]:
         # Tables are listed only once, so the blank that the manual of 0.2.0 has for one part's names is always true.
         answers = _answers(self.queries, self.ask, self.queries.NAMES.replace("{in_span}", "1 = 1"), places)
-        return [_name(self.queries, some[0].database, row) for some, rows in answers for row in rows]
+        return [_name(self.queries, some[0].database, *_TABLE_OF(row)) for some, rows in answers for row in rows]
 
     def describe(self, names: list[TableName]) -> dict[TableName, Table]:
         try:
@@ -172,7 +177,7 @@ class QueryReader(Reader):
     def namesakes(self, database: str, tables: list[str]) -> Iterator[TableName]:
         for some in chunks(tables, self.queries.names_at_once):
             for row in self.ask(self.queries.NAMESAKES, database=database, tables=some):
-                yield _name(self.queries, database, row)
+                yield _name(self.queries, database, *_TABLE_OF(row))
 
     def find_tables(self, names: list[TableName]) -> list[Found]:
         places = set()
@@ -202,10 +207,8 @@ def _one_query_each(queries: CatalogExtractor, names: list[TableName]) -> list[l
     return [names] if queries.parts_cross_databases and not queries.has_schemas else _by_database(names)
 
 
-def _name(queries: CatalogExtractor, database: str, row: Row) -> TableName:
-    if queries.has_schemas:
-        return TableName(database, row["table_schema"], row["table_name"])
-    return TableName(row["table_schema"], "", row["table_name"])
+def _name(queries: CatalogExtractor, database: str, holder: str, table: str) -> TableName:
+    return TableName(database, holder, table) if queries.has_schemas else TableName(holder, "", table)
 
 
 def _holder(name: TableName) -> str:

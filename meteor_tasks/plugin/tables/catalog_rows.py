@@ -1,8 +1,5 @@
 """What the rows of a `CatalogExtractor`'s queries mean. docs/plugin-examples/sql-queries.md lists their columns."""
 
-from typing import cast
-
-from meteor_tasks.model.record import present
 from meteor_tasks.plugin.tables.model import Column, ForeignKey, Index, Table, TableName
 from meteor_tasks.plugin.tables.queries import Row
 
@@ -19,20 +16,22 @@ def to_table(name: TableName, row: Row) -> Table:
 
 
 def to_column(row: Row) -> Column:
-    column = {
+    column: Column = {
         "name": row["column_name"],
         "data_type": row["data_type"],
         "full_type": row.get("full_type") or row["data_type"],
         "is_nullable": _is_true(row["is_nullable"]),
     }
-    optional = present(
-        # SQL Server gives -1 for a text without a limit.
-        length=max(int(row.get("character_maximum_length") or 0), 0),
-        default=None if row.get("generation_expression") else row.get("column_default"),
-        generated=row.get("generation_expression"),
-        description=row.get("comment"),
-    )
-    return cast(Column, column | optional)
+    # SQL Server gives -1 for a text without a limit.
+    if (length := int(row.get("character_maximum_length") or 0)) > 0:
+        column["length"] = length
+    if generated := row.get("generation_expression"):
+        column["generated"] = generated
+    elif default := row.get("column_default"):
+        column["default"] = default
+    if comment := row.get("comment"):
+        column["description"] = comment
+    return column
 
 
 def to_foreign_keys(name: TableName, rows: list[Row]) -> list[ForeignKey]:
