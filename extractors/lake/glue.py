@@ -1,6 +1,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from marshmallow import fields, validate
@@ -15,7 +16,7 @@ from meteor_tasks.extractors.lake.tables import (
     catalog_names_field,
     concurrency_field,
 )
-from meteor_tasks.plugin import Context, GaveUp, Permanent, parallel_map, present, selection_field
+from meteor_tasks.plugin import Context, GaveUp, Permanent, parallel_map, present, selection_field, tuning_field
 from meteor_tasks.plugin.clients import AwsConfig, aws_client, aws_code, aws_error
 from meteor_tasks.plugin.http import pages_by_token
 from meteor_tasks.plugin.tables import Denied, Gone, Inaccessible, TableName
@@ -66,6 +67,8 @@ class Glue(LakeExtractor):
         exclude = selection_field("exclude", "databases", "tables")  # type: ignore[assignment]
         catalog_names = catalog_names_field("awsdatacatalog", "hive", "spark_catalog")
         concurrency = concurrency_field()
+        # A listing cannot start in the middle of a database, so each part pages past the tables of those before it.
+        part_size = tuning_field("Tables that one worker reads at a time.", 5000, 100_000)
 
     def reader(self, ctx: Context) -> LakeReader:
         return _Glue(ctx, self.config)
@@ -100,10 +103,11 @@ class _Glue(LakeReader):
         try:
             listed = self._items("get_tables", "TableList", DatabaseName=database)
             # Not by the reply's `DatabaseName`, which for a resource link is that of its target.
-            replies = {name: it for it in listed if (name := TableName(database, "", it["Name"])) in asked}
+            replies = ((name, it) for it in listed if (name := TableName(database, "", it["Name"])) in asked)
+            own = islice(replies, len(asked))
+            self.described |= parallel_map(lambda it: (it[0], self._describe(*it)), own, self.concurrency)
         except Inaccessible as error:
             return dict.fromkeys(names, error)
-        self.described |= parallel_map(lambda it: (it, self._describe(it, replies[it])), replies, self.concurrency)
         return self.described
 
     def why_keep(self, name: TableName) -> str | None:
