@@ -4,8 +4,6 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from meteor_tasks.plugin.tables import column_profile
-
 #: A column's name, after those of the structs that it is in.
 Path = tuple[str, ...]
 
@@ -34,6 +32,9 @@ class Counts:
         return Counts(self.rows + other.rows, nulls)
 
     def profile(self, key: Hashable) -> dict[str, Any]:
+        # The kit for databases is slow to import, and `files` needs nothing else of it.
+        from meteor_tasks.plugin.tables import column_profile
+
         nulls = self.nulls[key] / self.rows if self.rows and key in self.nulls else None
         return column_profile(nulls, self.distinct.get(key))
 

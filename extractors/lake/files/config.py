@@ -11,7 +11,6 @@ from marshmallow import ValidationError, fields, validate, validates_schema
 from meteor_tasks.plugin import BaseConfig, Duration, LocalPath, Secret, SecretText, selection_field, tuning_field
 from meteor_tasks.plugin.clients import AwsConfig, GoogleConfig
 from meteor_tasks.plugin.storage import CsvConfig, Location, without_login
-from meteor_tasks.plugin.tables import column_stats_field
 
 _STORE_KEYS = {
     "file": (),
@@ -73,7 +72,12 @@ class _Where(BaseConfig):
         validate=validate.Range(1, 10_000),
         metadata={"doc": "Most files that are read of one table. By default all of up to 64, and 3 of more."},
     )
-    column_stats = column_stats_field()
+    column_stats = fields.Boolean(
+        metadata={
+            "doc": "Give each column a `profile`, from the counts in footers and logs. No row is read. Off by default.",
+            "tuning": True,
+        }
+    )
 
 
 class FilesConfig(GoogleConfig, AwsConfig, CsvConfig, _Where):
