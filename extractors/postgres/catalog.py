@@ -78,8 +78,8 @@ WHERE {_IS_COLUMN} AND (a.attacl IS NOT NULL OR a.attidentity <> '') GROUP BY 1,
 
 _GRANTS = f"""
 SELECT acl, {_GRANTEE}, {_PRIVILEGES}
-FROM (SELECT DISTINCT coalesce(relacl, acldefault('r', relowner))::text FROM pg_class WHERE oid = ANY({{oids}})) used (acl),
-    aclexplode(nullif(acl, '{{{{}}}}')::aclitem[]) g
+FROM (SELECT DISTINCT coalesce(relacl, acldefault('r', relowner))::text FROM pg_class
+      WHERE oid = ANY({{oids}})) used (acl), aclexplode(nullif(acl, '{{{{}}}}')::aclitem[]) g
 GROUP BY 1, 2 ORDER BY 2"""
 
 _INDEXES = """

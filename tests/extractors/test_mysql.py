@@ -15,7 +15,6 @@ from meteor_tasks.extractors.sql import Sql
 from meteor_tasks.plugin import Missing, Permanent, Transient
 from meteor_tasks.plugin.tables import TableName
 from meteor_tasks.plugin.tables.mysql_access import quoted
-from meteor_tasks.plugin.tables import TableName
 from meteor_tasks.testing import load, run_extractor, run_removals, work_of
 from tests.extractors.tables import columns, edges, short, tables
 from tests.support import mariadb
