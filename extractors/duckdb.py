@@ -237,7 +237,8 @@ class _DuckDbReader(QueryReader):
 
     @cached_property
     def _listing(self) -> dict[tuple[str, ...], list[TableName]]:
-        (database,), listing = self.databases(), defaultdict(list)
+        (database,) = self.databases()
+        listing: dict[tuple[str, ...], list[TableName]] = defaultdict(list)
         for row in self.ask(self.queries.NAMES, database=database):
             listing[database, row["table_schema"]].append(TableName(database, row["table_schema"], row["table_name"]))
         return dict(listing)

@@ -266,7 +266,7 @@ class Details(Mapping[TableName, Table]):
         answers = defaultdict(lambda: iter(()), zip(queries, results, strict=False))
         self._types, self._profiles = Types(answers[TYPES]), statistics.profiles(answers[statistics.QUERY])
         self._rows = {query: _grouped(answers[query]) for query in (*always, _FOREIGN_KEYS, *optional)}
-        self._sql = dict(chain(*results[len(queries) :]))
+        self._sql: dict[int, str] = dict(chain(*results[len(queries) :]))
         # The functions that print SQL look past the snapshot, and give null for what has been dropped since.
         rows = (row for query in (_FACTS, _EXPRESSIONS, _INDEXES) for row in chain(*self._rows[query].values()))
         if None in self._sql.values() or None in map(itemgetter(-1), rows):

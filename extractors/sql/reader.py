@@ -122,7 +122,7 @@ class DialectReader(Reader):
                 roll_back(self.connection)
                 raise
 
-        found = {}
+        found: dict[TableName, list[str]] = {}
         for place, own in groupby(names, lambda name: name._replace(table="")):
             listed = [name for name in own if name.table in self._kinds.get(place, ())]
             for _, answer in in_halves(ask, listed, Permanent):

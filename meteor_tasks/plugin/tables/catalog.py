@@ -120,7 +120,7 @@ class CatalogExtractor(TablesExtractor):
 
     def select(self, ask: Ask, query: str, names: list[TableName]) -> dict[TableName, list[Row]]:
         """The rows that a query gives for each of the sorted `names`, in the order of their `ordinal_position`."""
-        found = defaultdict(list)
+        found: dict[TableName, list[Row]] = defaultdict(list)
         for some, rows in _answers(self, ask, query, names if query else []):
             # The query's lists of schemas and of tables also match pairs that were not asked for.
             asked = set(some)
