@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+import threading
 from contextlib import closing
 
 from sqlalchemy import types
@@ -57,14 +58,15 @@ def _fill(db, made, dictionary):
 
 def trino(made):
     """The answers of a `web_server`: a catalog `shop` with a schema `sales`, and each result in one page."""
-    db = sqlite3.connect(":memory:", check_same_thread=False)
+    db, in_turn = sqlite3.connect(":memory:", check_same_thread=False), threading.Lock()
     db.create_function("trino_type", 1, _TRINO_TYPES.__getitem__)
     _fill(db, made, _TRINO)
 
     def answer(request):
         sql = re.sub(r'"shop"\.information_schema\.|system\.metadata\.', "", request.body.decode())
-        cursor = db.execute("SELECT 'shop'" if sql.startswith(("SHOW CATALOGS", "EXPLAIN")) else sql)
-        return {"id": "q", "columns": [{"name": it[0]} for it in cursor.description], "data": cursor.fetchall()}
+        with in_turn:
+            cursor = db.execute("SELECT 'shop'" if sql.startswith(("SHOW CATALOGS", "EXPLAIN")) else sql)
+            return {"id": "q", "columns": [{"name": it[0]} for it in cursor.description], "data": cursor.fetchall()}
 
     return answer
 

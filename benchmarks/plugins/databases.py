@@ -44,8 +44,9 @@ for fields in ("name, engine, comment, as_select FROM system.tables", "table, na
 _CASSANDRA = """
 import sys
 from cassandra.cluster import Cluster
+from cassandra.policies import RoundRobinPolicy
 
-with Cluster(["127.0.0.1"], int(sys.argv[1]), protocol_version=4) as cluster:
+with Cluster(["127.0.0.1"], int(sys.argv[1]), protocol_version=4, load_balancing_policy=RoundRobinPolicy()) as cluster:
     cluster.connect()
 """
 _REFLECTION = """
