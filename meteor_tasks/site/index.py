@@ -12,7 +12,7 @@ import struct
 from binascii import b2a_base64
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import count, cycle, pairwise
+from itertools import count
 from typing import NamedTuple
 
 import orjson
@@ -29,10 +29,15 @@ _MARK_SIZE = 4
 #: A text's count of words, its number, and the size of its marks.
 _TEXT = struct.Struct("<HII")
 #: In a longer text the positions start again.
-_POSITIONS = [position.to_bytes(2, "little") for position in range(4096)]
+_MOST_POSITIONS = 4096
+_POSITIONS = [position.to_bytes(2, "little") for position in range(_MOST_POSITIONS)]
 _BYTES_IN_A_FILE = 80_000
 #: A smaller index is always written anew.
 _LEAST_KEPT = 5000
+
+#: For each word its marks, and its pairs by their second word. Millions of small objects in place of these bytes
+#: would take twice as long.
+_Index = dict[str, tuple[bytearray, dict[str, bytearray]]]
 
 
 class Segment(NamedTuple):
@@ -55,20 +60,22 @@ def plan_index(key_of: dict[int, str], earlier: list[Segment]) -> tuple[list[Seg
 
 
 def write_segment(state: State, files: Files, records: list[int]) -> Segment:
-    index, fields = _Index(), _texts(state, records)
-    index.add(fields.pop(0), _STARTS_A_NAME, _IS_A_NAME)
-    index.add(fields.pop(0), 0, _IS_A_COLUMN)
-    name_words = sorted(it for it in index.words if not it.isdigit())
+    index: _Index = defaultdict(lambda: (bytearray(), defaultdict(bytearray)))
+    fields, numbers = _texts(state, records), count()
+    _add(index, fields.pop(0), numbers, _STARTS_A_NAME, _IS_A_NAME)
+    _add(index, fields.pop(0), numbers, 0, _IS_A_COLUMN)
+    name_words = sorted(it for it in index if not it.isdigit())
     while fields:
-        index.add(fields.pop(0), 0, 0)
-    by_word, by_pair = index.words, {" ".join(pair): it for pair, it in index.pairs.items()}
+        _add(index, fields.pop(0), numbers, 0, 0)
+    words = sorted(index)
+    firsts = [word for word in words if index[word][1]]
+    pairs = ((f"{word} {after}", b2a_base64(it)) for word in firsts for after, it in sorted(index[word][1].items()))
     tables = {
-        "words": _shelve(files, ((word, _of_a_word(by_word[word], len(records))) for word in sorted(by_word))),
-        "pairs": _shelve(files, ((pair, b2a_base64(by_pair[pair])) for pair in sorted(by_pair))),
+        "words": _shelve(files, ((word, _of_a_word(index[word][0], len(records))) for word in words)),
+        "pairs": _shelve(files, pairs),
     }
     # With these lists, a search loads nothing to learn which words have a term inside, and where a term can be cut.
-    lists = {"nameWords": name_words, "firstWords": sorted({first for first, _ in index.pairs})}
-    head = files.write_json(tables | {name: f" {' '.join(its)} " for name, its in lists.items()})
+    head = files.write_json(tables | {"nameWords": f" {' '.join(name_words)} ", "firstWords": f" {' '.join(firsts)} "})
     return Segment(records, head, [head, *(name for table in tables.values() for _, _, name in table)])
 
 
@@ -85,25 +92,21 @@ def _texts(state: State, records: list[int]) -> list[dict[str, bytearray]]:
     return fields
 
 
-class _Index:
-    """It holds bytes, since millions of small objects would take twice as long to make and to read."""
-
-    def __init__(self) -> None:
-        self.words: dict[str, bytearray] = defaultdict(bytearray)
-        self.pairs: dict[tuple[str, str], bytearray] = defaultdict(bytearray)
-        self._numbers = count()
-
-    def add(self, texts: dict[str, bytearray], as_the_first: int, as_the_only: int) -> None:
-        """The last two are the further ways of a text's first word, and of its only word."""
-        by_word, by_pair = self.words, self.pairs
-        for own, marks, number in zip(words_of_each(texts), texts.values(), self._numbers, strict=False):
-            for word in own:
-                by_word[word].extend(marks)
-            if own and (more := as_the_first | as_the_only * (len(own) == 1)):
-                by_word[own[0]][-len(marks) + 3 :: _MARK_SIZE] = bytes([marks[3] | more]) * (len(marks) // _MARK_SIZE)
-            rest = _TEXT.pack(len(own) % len(_POSITIONS), number, len(marks)) + marks
-            for pair, position in zip(pairwise(own), cycle(_POSITIONS)):
-                by_pair[pair].extend(position + rest)
+def _add(index: _Index, texts: dict[str, bytearray], numbers: Iterator[int], as_first: int, as_only: int) -> None:
+    """The last two are the further ways of a text's first word, and of its only word."""
+    for words, marks, number in zip(words_of_each(texts), texts.values(), numbers, strict=False):
+        text = _TEXT.pack(len(words) % _MOST_POSITIONS, number, len(marks)) + marks
+        position, following = 0, None
+        for word in words:
+            if following is not None:
+                pair = following[word]
+                pair += _POSITIONS[position % _MOST_POSITIONS]
+                pair += text
+                position += 1
+            its_marks, following = index[word]
+            its_marks += marks
+        if words and (more := as_first | as_only * (len(words) == 1)):
+            index[words[0]][0][3 - len(marks) :: _MARK_SIZE] = bytes([marks[3] | more]) * (len(marks) // _MARK_SIZE)
 
 
 def _of_a_word(marks: bytearray, records: int) -> bytes:

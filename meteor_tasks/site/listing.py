@@ -35,6 +35,11 @@ def place_of(it: Sort | Member) -> tuple[str, ...]:
     return system, plural.replace("_", " ")
 
 
+def ranges(numbers: set[int]) -> list[int]:
+    """A set of assets, as the first number of each unbroken range and the number after its last."""
+    return sorted(numbers.symmetric_difference([number + 1 for number in numbers]))
+
+
 class Listing:
     def __init__(self, state: State) -> None:
         self._state = state
@@ -42,12 +47,11 @@ class Listing:
             json_group_array(id), json_group_array(coalesce(describes, urn)) FROM {state.records} GROUP BY 1, 2"""
         #: By the id of a record, the key of its asset.
         self.key_of: dict[int, str] = {}
-        self._sorts: list[tuple[Sort, list[str]]] = []
-        entities: set[str] = set()
+        sorts, entities = list[tuple[Sort, list[str]]](), set[str]()
         for shared, are_own_keys, *lists in state.db.execute(query):
             sort, (ids, keys) = Sort(*orjson.loads(shared)), map(orjson.loads, lists)
             self.key_of.update(zip(ids, keys, strict=True))
-            self._sorts.append((sort, keys))
+            sorts.append((sort, keys))
             entities.update(keys if are_own_keys and not sort.is_part else ())
         #: The URNs of the models and sources that describe a table, each with that table's.
         self.aliases: dict[str, str] = dict(
@@ -63,15 +67,14 @@ class Listing:
         self.missing = self._linked - collected
         self.keys = sorted([*collected, *self.missing])
         self.numbers = {key: number for number, key in enumerate(self.keys)}
+        self._sorts = [(sort, self.numbered(keys)) for sort, keys in sorts]
 
     def _key(self, urn: str) -> str:
         urn = self._state.meant.get(urn, urn)
         return self.aliases.get(urn, urn)
 
-    def ranges(self, keys: Iterable[str]) -> list[int]:
-        """A set of assets, as the first number of each unbroken range and the number after its last."""
-        numbers = set(map(self.numbers.__getitem__, keys))
-        return sorted(numbers.symmetric_difference([number + 1 for number in numbers]))
+    def numbered(self, keys: Iterable[str]) -> set[int]:
+        return set(map(self.numbers.__getitem__, keys))
 
     def most_read(self) -> list[int]:
         """In the order that `meteor search` gives to equally good matches. All the others follow by number."""
@@ -81,39 +84,40 @@ class Listing:
 
     def unused(self, never_used: list[str]) -> list[str]:
         """Of those whose server counted no use. A table with no lineage has no reader, and need not be loaded."""
-        tables = {key for sort, keys in self._sorts if sort.role == "dataset" for key in keys}.intersection(never_used)
+        datasets = set[int]().union(*(its for sort, its in self._sorts if sort.role == "dataset"))
+        tables = {key for key in never_used if self.numbers[key] in datasets}
         linked = self._state.each(tables & self._linked)
         return [*tables - self._linked, *(it.key for it in linked if is_unused(self._state, it))]
 
-    def facets(self) -> dict[str, dict[str, list[str]]]:
-        """For each filter and each of its values, the keys. An asset has the values of all its records."""
-        found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for sort, keys in self._sorts:
+    def facets(self) -> dict[str, dict[str, set[int]]]:
+        """For each filter and each of its values, the assets. An asset has the values of all its records."""
+        found: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+        for sort, numbers in self._sorts:
             for type in {sort.type.lower(), sort.kind} - {""}:
-                found["type"][type] += keys
-            found["source"][sort.source.lower()] += keys
-            found["role"][sort.role] += keys
+                found["type"][type] |= numbers
+            found["source"][sort.source.lower()] |= numbers
+            found["role"][sort.role] |= numbers
         return found
 
-    def places(self) -> list[tuple[tuple[str, ...], set[str], int]]:
-        """Each with its keys, and the oldest of its recipes' last runs.
+    def places(self) -> list[tuple[tuple[str, ...], set[int], int]]:
+        """Each with its assets, and the oldest of its recipes' last runs.
 
         A table that dbt describes is both in its database and under dbt. People have a page of their own.
         """
-        found, times = defaultdict[tuple[str, ...], set[str]](set), defaultdict(set)
-        for sort, keys in self._sorts:
+        found, times = defaultdict[tuple[str, ...], set[int]](set), defaultdict(set)
+        for sort, numbers in self._sorts:
             if sort.role not in ("person", "team"):
-                found[place := place_of(sort)].update(keys)
+                found[place := place_of(sort)] |= numbers
                 times[place].add(self._state.last_run(sort.recipe))
         return [(place, found[place], min(times[place])) for place in sorted(found)]
 
     def sources(self) -> list[JsonObject]:
         """Each system, with the oldest and the newest of its recipes' last runs."""
-        times, counts = defaultdict(set), defaultdict[tuple[str, ...], set[str]](set)
-        for sort, keys in self._sorts:
+        times, counts = defaultdict(set), defaultdict[tuple[str, ...], set[int]](set)
+        for sort, numbers in self._sorts:
             if sort.role not in ("person", "team"):
                 times[system := (place_of(sort)[0], sort.source, sort.scope)].add(self._state.last_run(sort.recipe))
-                counts[system].update(keys)
+                counts[system] |= numbers
         return [
             {"name": it[0], "source": it[1], "scope": it[2], "count": len(counts[it])}
             | {"oldest": min(times[it]), "newest": max(times[it])}

@@ -16,7 +16,7 @@ from meteor_tasks.catalog.store.rows import last_word
 from meteor_tasks.model.values import JsonObject
 from meteor_tasks.site.figures import Figures
 from meteor_tasks.site.files import Files, Table
-from meteor_tasks.site.listing import Listing
+from meteor_tasks.site.listing import Listing, ranges
 from meteor_tasks.site.pages import Mark, reference
 
 _ASSETS_IN_A_FILE = 250
@@ -74,9 +74,9 @@ class Overview:
             "pages": len(listing.keys),
             "sources": listing.sources(),
             "collected": listing.collected(),
-            "places": self.write([(place, len(keys), oldest) for place, keys, oldest in places]),
-            "inPlaces": self.write([listing.ranges(keys) for _, keys, _ in places]),
-            "search": {"mostRead": most_read, "missing": listing.ranges(listing.missing)},
+            "places": self.write([(place, len(its), oldest) for place, its, oldest in places]),
+            "inPlaces": self.write([ranges(its) for _, its, _ in places]),
+            "search": {"mostRead": most_read, "missing": ranges(listing.numbered(listing.missing))},
             "mostRead": self._most_read([listing.keys[number] for number in most_read[: 2 * _MOST_READ_SHOWN]]),
             "aliases": self.table(self._files.write_table(listing.aliases, _ASSETS_IN_A_FILE)),
             "blindSpots": self.write(self._blind_spots()),
@@ -99,7 +99,10 @@ class Overview:
             found["tag"][tag] += keys
         people = {str(it): (it.name, it.email) for it in People(self._state).everyone().values()}
         return {
-            "facets": {name: self._facet(values) for name, values in (found | facets).items()},
+            "facets": {
+                name: self._facet({value: self._listing.numbered(keys) for value, keys in values.items()})
+                for name, values in (found | facets).items()
+            },
             "tags": Counter({tag: len(set(keys)) for tag, keys in found["tag"].items()}).most_common(_TAGS_SHOWN),
             "problems": {name: len(keys) for name, keys in found["problem"].items()},
             "violations": self.table(self._files.write_table(violations, _ASSETS_IN_A_FILE)),
@@ -114,13 +117,13 @@ class Overview:
             counts.append((reference(asset), len({it.key for it in others if not it.main.is_part})))
         return sorted((it for it in counts if it[1]), key=lambda it: -it[1])[:_MOST_READ_SHOWN]
 
-    def _facet(self, facet: Facet) -> JsonObject:
+    def _facet(self, facet: dict[str, set[int]]) -> JsonObject:
         """Its values are apart from their assets, which few pages need."""
         values = sorted(facet)
         return {
             "size": len(values),
-            "values": self.write([(value, len(set(facet[value]))) for value in values]),
-            "assets": self.write([self._listing.ranges(facet[value]) for value in values]),
+            "values": self.write([(value, len(facet[value])) for value in values]),
+            "assets": self.write([ranges(facet[value]) for value in values]),
         }
 
     def _violations(self) -> dict[str, list[Any]]:

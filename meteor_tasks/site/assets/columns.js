@@ -7,8 +7,8 @@ const Columns = (() => {
   const { h } = Dom;
 
   // Gives the page's columns the tags that they inherit.
-  async function withInherited(page) {
-    const rows = (await Data.lookup("inherited", page.urn)) ?? [];
+  async function withInherited(page, mayInherit = true) {
+    const rows = (mayInherit && (await Data.lookup("inherited", page.urn))) || [];
     const byColumn = Map.groupBy(rows, ([column]) => column);
     for (const column of page.columns) {
       const passed = (byColumn.get(column.name) ?? []).filter(([, tag]) => !column.tags?.includes(tag));

@@ -23,7 +23,8 @@ const Results = (() => {
   };
 
   async function row(number, given) {
-    const page = await Columns.withInherited(await Data.pageAt(number));
+    const [stored, heirs] = await Promise.all([Data.pageAt(number), Search.heirs()]);
+    const page = await Columns.withInherited(stored, heirs[number] === 1);
     const columns = Search.columnsFound(page.columns, given);
     const asset = { ...page, dashboard: page.dashboards && Data.asset(page.dashboards[0]) };
     const broken = given.problem === "rule" ? (await Data.lookup("violations", page.urn)).map(([rule]) => rule) : [];

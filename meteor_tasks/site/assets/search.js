@@ -37,6 +37,9 @@ const Search = (() => {
   const having = async (facet, fits) => chosen(await values(facet), Data.summary.facets[facet]?.assets, fits);
   const within = async (fits) => chosen(await Data.json(Data.summary.places), Data.summary.inPlaces, fits);
 
+  // The assets that inherit a tag. Any other need not be looked up.
+  const heirs = Data.once(async () => setOf(await having("inherited", () => true)));
+
   function numbersOf(lists) {
     const [set, numbers] = [lists.length ? setOf(lists) : [], []];
     for (let number = set.indexOf(1); number >= 0; number = set.indexOf(1, number + 1)) numbers.push(number);
@@ -169,9 +172,8 @@ const Search = (() => {
 
   // What every search needs, so that the first one need not wait for it.
   function prepare() {
-    const { search, groups, inherited } = Data.summary;
-    return Promise.all([People.load(), ...[search, groups, inherited].map(Data.json)]);
+    return Promise.all([People.load(), Data.json(Data.summary.search), Data.json(Data.summary.groups), heirs()]);
   }
 
-  return { FILTERS, find, values, having, within, numbersOf, columnsFound, prepare };
+  return { FILTERS, find, values, having, within, heirs, numbersOf, columnsFound, prepare };
 })();
