@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from meteor_tasks.plugin.schemas import MAX_DEPTH, Field, Type
@@ -14,6 +15,7 @@ _FIELD_NAME = re.compile(r"\s*(?:`((?:[^`]|``)*)`\s*|([^<>,]+)):\s*")
 _FIELD_END = re.compile(r"(\s*not null)?(?:\s*comment\s*'((?:[^'\\]|\\.)*)')?\s*([,>])", re.I | re.S)
 
 
+@lru_cache(1024)
 def from_text(text: str) -> Type:
     """A type as Hive, Glue and Databricks write it. Text that is not understood stays whole, as a scalar."""
     try:

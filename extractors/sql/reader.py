@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any, ClassVar, cast
 
@@ -309,6 +309,7 @@ class DialectReader(Reader):
         return self._dialect.normalize_name(name) if self._dialect.requires_name_normalize else name
 
 
+@lru_cache(1024)
 def type_keys(full_type: str, length: int | None) -> dict[str, Any]:
     """The keys that a type gives a column, in the order of a record's."""
     data_type = _SIZE.sub("", full_type).lower()

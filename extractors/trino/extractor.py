@@ -2,6 +2,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from marshmallow import fields, validates_schema
@@ -155,12 +156,7 @@ class Presto(CatalogExtractor):
             tables[name].sql = (row["view_definition"] or "").strip()
 
     def column(self, row: Row) -> Column:
-        full_type = row["data_type"]
-        size = re.fullmatch(r"(?:var)?char\((\d+)\)", full_type)
-        bare = re.sub(r"\(.*\)", "", full_type, flags=re.S)
-        column = super().column(
-            row | {"data_type": bare, "full_type": full_type, "character_maximum_length": size and size[1]}
-        )
+        column = super().column(row | _type_keys(row["data_type"]))
         if row["extra_info"] == "partition key":
             column["is_partition_key"] = True  # type: ignore[typeddict-unknown-key]
         return column
@@ -190,6 +186,13 @@ class Presto(CatalogExtractor):
                 raise
             ctx.skip(f"catalog {catalog}", f"{error}; repair it, or add it to exclude.catalogs")
             return []
+
+
+@lru_cache(1024)
+def _type_keys(full_type: str) -> Row:
+    size = re.fullmatch(r"(?:var)?char\((\d+)\)", full_type)
+    bare = re.sub(r"\(.*\)", "", full_type, flags=re.S)
+    return {"data_type": bare, "full_type": full_type, "character_maximum_length": size and size[1]}
 
 
 def _report_unopened(ctx: Context, ask: Ask, names: list[TableName]) -> None:
