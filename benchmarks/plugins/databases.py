@@ -94,6 +94,12 @@ def database_ratios(rig):
     yield ratio("`postgres` with `usage`, against without", with_usage, postgres, 1.3)
 
 
+def afresh(rig, source, records):
+    """Without the output of the run before, whose tables would look dropped."""
+    (rig.folder / "out.ndjson").unlink(missing_ok=True)
+    return to_file(rig, source, records)
+
+
 def _with_views(tables):
     return tables + tables // 10
 
@@ -110,7 +116,7 @@ def _postgres(rig, tables):
         rig.postgres.sql(name, some)
     source = plugin("postgres", connection_url=rig.postgres.url(name), include={"databases": [name]})
     floor = partial(rig.time, BIN / "python", HERE / "floor.py", rig.postgres.url(name), "floor.out")
-    yield to_file(rig, source, _with_views(tables)), floor
+    yield afresh(rig, source, _with_views(tables)), floor
 
 
 @contextmanager
@@ -119,7 +125,7 @@ def _mysql(rig, server, extractor, tables):
         server.sql(server.create(name), *_scripts(tables))
     source = plugin(extractor, connection_url=server.url(), include={"databases": [name]})
     floor = partial(rig.time, BIN / "python", HERE / "mysql_floor.py", server.url(name), "floor.out")
-    yield to_file(rig, source, _with_views(tables)), floor
+    yield afresh(rig, source, _with_views(tables)), floor
 
 
 def _new_folder(rig):
@@ -132,7 +138,7 @@ def _duckdb(rig, tables):
 
     with duckdb.connect(path := _new_folder(rig) / "shop.duckdb") as db:
         db.execute(f"BEGIN; {';'.join(statements(tables))}; COMMIT")
-    yield to_file(rig, plugin("duckdb", path=str(path)), _with_views(tables)), script(rig, _DUCKDB, path)
+    yield afresh(rig, plugin("duckdb", path=str(path)), _with_views(tables)), script(rig, _DUCKDB, path)
 
 
 @contextmanager
@@ -140,7 +146,7 @@ def _sqlite(rig, tables):
     with closing(sqlite3.connect(path := _new_folder(rig) / "shop.db")) as db:
         db.executescript(f"BEGIN; {';'.join(statements(tables))}; COMMIT")
     source = plugin("sql", connection_url=f"sqlite:///{path}")
-    yield to_file(rig, source, _with_views(tables)), script(rig, _SQLITE, path)
+    yield afresh(rig, source, _with_views(tables)), script(rig, _SQLITE, path)
 
 
 @contextmanager
@@ -156,7 +162,7 @@ def _clickhouse(rig, tables):
     with chdb(_new_folder(rig)) as url:
         execute(url, "CREATE DATABASE shop", *(f"CREATE {created(made)}" for made in schema(tables, "shop.")))
         source = plugin("clickhouse", connection_url=url, include={"databases": ["shop"]})
-        yield to_file(rig, source, _with_views(tables)), script(rig, _CLICKHOUSE, url)
+        yield afresh(rig, source, _with_views(tables)), script(rig, _CLICKHOUSE, url)
 
 
 @contextmanager
@@ -171,7 +177,7 @@ def _cassandra(rig, tables):
             key, *rest = (f"{name} {kind.replace(' ', '')}" for name, kind in made.typed(_CASSANDRA_TYPES))
             add_table(node, "shop", made.name, f"{key} partition_key 0", *rest)
         source = plugin("cassandra", host=["127.0.0.1"], port=node.port)
-        yield to_file(rig, source, tables), script(rig, _CASSANDRA, node.port)
+        yield afresh(rig, source, tables), script(rig, _CASSANDRA, node.port)
 
 
 @contextmanager
@@ -179,7 +185,7 @@ def _trino(rig, extractor, tables):
     from benchmarks.fake_engines import trino
 
     with web_server(trino(schema(tables, "shop.sales."))) as server:
-        yield over_http(rig, server, to_file(rig, plugin(extractor, connection_url=server.url), _with_views(tables)))
+        yield over_http(rig, server, afresh(rig, plugin(extractor, connection_url=server.url), _with_views(tables)))
 
 
 @contextmanager
@@ -193,7 +199,7 @@ def _dialect(rig, name, holder, tables):
     url, before = f"{name}+fake://localhost/shop", rig.user.env["PYTHONPATH"]
     rig.user.env["PYTHONPATH"] = f"{installed.parent}:{HERE.parent}"
     try:
-        ours = to_file(rig, plugin(name, connection_url=url), _with_views(tables))
+        ours = afresh(rig, plugin(name, connection_url=url), _with_views(tables))
         yield ours, script(rig, _REFLECTION, url, holder)
     finally:
         rig.user.env["PYTHONPATH"] = before
