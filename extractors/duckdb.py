@@ -79,7 +79,7 @@ class DuckDb(CatalogExtractor):
     """  # noqa: E501
 
     service = "duckdb"
-    drivers = {"duckdb": "meteor-tasks[duckdb]", "sqlglot": "meteor-tasks[duckdb]"}
+    drivers = {"duckdb": "meteor-tasks[duckdb]"}
     tags = ("database", "sql")
     tested_against = "the real DuckDB 2.0"
     entities = {

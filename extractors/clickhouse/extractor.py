@@ -96,7 +96,7 @@ class ClickHouse(CatalogExtractor):
 
     service = "clickhouse"
     parts_cross_databases = True
-    drivers = {"clickhouse_driver": "meteor-tasks[clickhouse]", "sqlglot": "meteor-tasks[clickhouse]"}
+    drivers = {"clickhouse_driver": "meteor-tasks[clickhouse]"}
     tags = ("database", "sql")
     tested_against = (
         "a real ClickHouse 18.16 on both protocols, and the real 26.11 engine (chdb) behind an HTTP shim, with its"

@@ -53,7 +53,7 @@ class Glue(LakeExtractor):
 
     service = "glue"
     tags = ("lake", "aws")
-    drivers = {"boto3": "meteor-tasks[glue]", "sqlglot": "meteor-tasks[glue]"}
+    drivers = {"boto3": "meteor-tasks[glue]"}
     tested_against = "the emulator moto; paging, refusals, links and Lake Formation on a fake"
     entities = {"table": "urn:glue:{scope}:table:{database}.{table}"}
     edges = {"derived_from": "view → table; table → its files; resource link → its target"}

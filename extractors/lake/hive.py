@@ -59,7 +59,7 @@ class Hive(LakeExtractor):
 
     service = "hive"
     tags = ("lake", "hadoop")
-    drivers = {"pymetastore": "meteor-tasks[hive]", "sqlglot": "meteor-tasks[hive]"}
+    drivers = {"pymetastore": "meteor-tasks[hive]"}
     tested_against = "a real metastore, Hive 2.3; not Hive 3 or 4"
     entities = {"table": "urn:hive:{scope}:table:{database}.{table}"}
 

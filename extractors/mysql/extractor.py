@@ -135,7 +135,7 @@ class MySql(TablesExtractor):
 
     service = "mysql"
     parts_cross_databases = True
-    drivers = {"pymysql": "meteor-tasks[mysql]", "sqlglot": "meteor-tasks[mysql]"}
+    drivers = {"pymysql": "meteor-tasks[mysql]"}
     tags = ("database", "sql")
     tested_against = "a real MariaDB 10.11 and a real MySQL 8.4; not Amazon RDS itself"
     entities = {

@@ -71,7 +71,7 @@ class Sql(TablesExtractor):
     Meteor has no such extractor.
     """
 
-    drivers = {"sqlalchemy": "meteor-tasks[sql]", "sqlglot": "meteor-tasks[sql]"}
+    drivers = {"sqlalchemy": "meteor-tasks[sql]"}
     tags = ("database", "sql")
     tested_against = (
         "real SQLite, PostgreSQL 15 and MariaDB 10.11; the dialects of Trino, Redshift, SQL Server and Oracle on fake "

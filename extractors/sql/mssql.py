@@ -79,7 +79,7 @@ class MsSql(Sql):
     """  # noqa: E501
 
     service = "mssql"
-    drivers = dict.fromkeys(("sqlalchemy", "sqlglot", "pymssql"), "meteor-tasks[mssql]")
+    drivers = dict.fromkeys(("sqlalchemy", "pymssql"), "meteor-tasks[mssql]")
     tested_against = (
         "SQLAlchemy's dialect on a fake catalog, and pymssql on a listener that refuses to encrypt; no real SQL Server"
     )

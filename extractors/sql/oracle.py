@@ -62,7 +62,7 @@ class Oracle(Sql):
     """  # noqa: E501
 
     service, entity_source = "oracle", "Oracle"
-    drivers = dict.fromkeys(("sqlalchemy", "sqlglot", "oracledb"), "meteor-tasks[oracle]")
+    drivers = dict.fromkeys(("sqlalchemy", "oracledb"), "meteor-tasks[oracle]")
     tested_against = (
         "SQLAlchemy's dialect on a fake catalog, and python-oracledb as far as its TLS handshake; no real Oracle"
         ", and no Oracle client libraries"

@@ -21,7 +21,8 @@ class Listed(TablesExtractor):
 
     def read(self, ctx, span):
         for name in self.names(ctx):
-            if name.database == span.database and span.touches(*name[:2]) and span.holds(name) and self.wants(name):
+            is_inside = (span.start is None or span.start <= name) and (span.stop is None or name < span.stop)
+            if name.database == span.database and is_inside and self.wants(name):
                 yield Table(name)
 
 

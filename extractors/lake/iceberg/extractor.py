@@ -52,7 +52,7 @@ class Iceberg(LakeExtractor):
 
     service = "iceberg"
     tags = ("lake",)
-    drivers = {"pyiceberg": "meteor-tasks[iceberg]", "sqlglot": "meteor-tasks[iceberg]"}
+    drivers = {"pyiceberg": "meteor-tasks[iceberg]"}
     tested_against = (
         "a real SQL catalog, also with its data on a real MinIO, and a real Hive metastore; Glue on the emulator moto; "
         "REST on a fake, whose replies Iceberg's own API description judges"

@@ -54,7 +54,6 @@ from meteor_tasks.plugin.tables.model import (
 )
 from meteor_tasks.plugin.tables.queries import Ask, Execute, Row, Syntax
 from meteor_tasks.plugin.tables.query_log import (
-    QUERY_EDGES,
     Logged,
     log_parts,
     query_log_days,
@@ -71,7 +70,6 @@ __all__ = [
     "ITEMS_SAMPLED",
     "MOST_FIELDS",
     "PATHS_MANUAL",
-    "QUERY_EDGES",
     "ROUTINE_EDGES",
     "Ask",
     "Attached",

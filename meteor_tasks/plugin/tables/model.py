@@ -194,15 +194,6 @@ class Span(NamedTuple):
         ends = {"start": self.start and list(self.start), "stop": self.stop and list(self.stop)}
         return {"database": self.database, **ends} | ({"names": list(map(list, self.names))} if self.names else {})
 
-    def holds(self, name: TableName) -> bool:
-        """For extractors that list their tables in Python's order of `TableName`."""
-        return (self.start is None or self.start <= name) and (self.stop is None or name < self.stop)
-
-    def touches(self, *path: str) -> bool:
-        """Whether a database, or a database's schema, may have a table that the span `holds`."""
-        depth = len(path)
-        return (self.start is None or self.start[:depth] <= path) and (self.stop is None or path <= self.stop[:depth])
-
 
 def to_query(name: TableName) -> TableRef:
     return TableRef(name.database or None, name.schema or None, name.table)
