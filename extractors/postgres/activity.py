@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
-from meteor_tasks.extractors.postgres.catalog import COLUMN_NAMES, IS_TABLE, IS_USERS, oid_array
+from meteor_tasks.extractors.postgres.catalog import COLUMN_NAMES, IS_TABLE, IS_USERS, SHOWN, oid_array
 from meteor_tasks.extractors.postgres.server import Snapshot
 from meteor_tasks.plugin.tables import Found, Logged, NoLog, TableName, usage_profile
 
@@ -24,12 +24,10 @@ SELECT s.query, d.datname FROM {schema}.pg_stat_statements s JOIN pg_database d 
 WHERE s.query ~* '\m(insert|update|merge|into|create|rename)\M' ORDER BY d.datname, s.queryid"""
 
 _TABLES_NAMED = f"""
-SELECT n.nspname, c.relname, sn.nspname, shown.relname,
+SELECT own.nspname, c.relname, n.nspname, shown.relname,
     {COLUMN_NAMES.format("true")}, EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attisdropped)
-FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace AND ({IS_USERS} OR n.nspname = 'pg_catalog')
-JOIN pg_class shown ON shown.oid = CASE WHEN c.relispartition AND {{fold}} THEN pg_partition_root(c.oid) ELSE c.oid END
-JOIN pg_namespace sn ON sn.oid = shown.relnamespace
-WHERE c.relname = ANY(ARRAY[{{names}}]::name[]) AND {IS_TABLE}"""
+FROM pg_class c JOIN pg_namespace own ON own.oid = c.relnamespace {SHOWN}
+WHERE c.relname = ANY(ARRAY[{{names}}]::name[]) AND {IS_TABLE} AND ({IS_USERS} OR n.nspname = 'pg_catalog')"""
 
 # A partitioned table has the sums of its partitions. `reltuples` is the planner's estimate, and `n_live_tup` serves
 # until a table has one. Making a key scans the new, empty table, which is no use of it.

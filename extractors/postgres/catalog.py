@@ -96,11 +96,13 @@ SHOWN = """
 JOIN pg_class shown ON shown.oid = CASE WHEN c.relispartition AND {fold} THEN pg_partition_root(c.oid) ELSE c.oid END
 JOIN pg_namespace n ON n.oid = shown.relnamespace"""
 
+_KEY_NAMES = """
+ARRAY(SELECT (SELECT attname::text FROM pg_attribute WHERE attrelid = k.{} AND attnum = number)
+      FROM unnest(k.{}) number)"""
+
 # A key to a partitioned table has a copy on the same table for each partition that it points at.
 _FOREIGN_KEYS = f"""
-SELECT k.conrelid, k.conname, k.conkey, n.nspname, shown.relname,
-    ARRAY(SELECT (SELECT attname::text FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = number)
-          FROM unnest(k.confkey) number)
+SELECT k.conrelid, k.conname, k.conkey, n.nspname, shown.relname, {_KEY_NAMES.format("confrelid", "confkey")}
 FROM pg_constraint k JOIN pg_class c ON c.oid = k.confrelid {SHOWN}
 WHERE k.conrelid = ANY({{oids}}) AND k.contype = 'f'
     AND (k.conparentid = 0 OR k.conrelid <> (SELECT conrelid FROM pg_constraint WHERE oid = k.conparentid))
@@ -112,12 +114,8 @@ _PARTITION_KEYS = f"""
 WITH RECURSIVE tree (root, member) AS (
     SELECT inhparent, inhrelid FROM pg_inherits WHERE inhparent = ANY({{parents}})
     UNION ALL SELECT root, inhrelid FROM tree JOIN pg_inherits ON inhparent = member)
-SELECT root, min(k.conname::text),
-    ARRAY(SELECT (SELECT attname::text FROM pg_attribute WHERE attrelid = k.conrelid AND attnum = number)
-          FROM unnest(k.conkey) number),
-    n.nspname, shown.relname,
-    ARRAY(SELECT (SELECT attname::text FROM pg_attribute WHERE attrelid = k.confrelid AND attnum = number)
-          FROM unnest(k.confkey) number)
+SELECT root, min(k.conname::text), {_KEY_NAMES.format("conrelid", "conkey")},
+    n.nspname, shown.relname, {_KEY_NAMES.format("confrelid", "confkey")}
 FROM tree JOIN pg_constraint k ON k.conrelid = member JOIN pg_class c ON c.oid = k.confrelid {SHOWN}
 WHERE k.contype = 'f' AND k.conparentid = 0
 GROUP BY 1, 3, 4, 5, 6 ORDER BY 2, 3, 4, 5, 6"""
