@@ -185,7 +185,8 @@ def test_a_part_takes_the_same_few_round_trips_however_many_tables(server, monke
     part, _routines = extractor.parts(ctx)
     trips = round_trips(monkeypatch)
     assert len(list(extractor.extract(ctx, part))) == 33
-    assert list(map(len, trips)) == [3, 10, 5, 1, 1]
+    # Only MariaDB is asked whether its routines may be read. MySQL's grants say that.
+    assert list(map(len, trips)) == ([3, 10, 5, 1, 1] if server.make == "mariadb" else [3, 10, 5, 1])
 
 
 @on_mariadb
