@@ -41,7 +41,8 @@ _ORACLE = """
 CREATE VIEW dual AS SELECT 'XE' ora_database_name;
 CREATE VIEW all_users AS SELECT 'SALES' username;
 CREATE TABLE all_tables AS
-    SELECT 'SALES' owner, upper(name) table_name, rowid num_rows, NULL iot_name, NULL duration FROM made WHERE sql = '';
+    SELECT 'SALES' owner, upper(name) table_name, rowid num_rows, NULL tablespace_name, NULL iot_name, NULL duration
+    FROM made WHERE sql = '';
 CREATE TABLE all_views AS SELECT 'SALES' owner, upper(name) view_name, sql text FROM made WHERE sql <> '';
 CREATE TABLE all_mviews (owner, mview_name, "query");
 CREATE INDEX by_table ON all_tables (table_name);
