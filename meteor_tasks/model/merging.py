@@ -1,6 +1,6 @@
 """The rule for two versions of one record: the newer wins, except in what it marks as unknown."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -49,8 +49,17 @@ def merged(old: Record, new: Record) -> Record:
     return Record(entity, _edges(old_edges, new.edges, marks))
 
 
+def open_properties(marks: Container[str]) -> set[str]:
+    """The keys of the properties that a record with these marks may lack, though its entity has them."""
+    return {key for mark, keys in _OPEN_PROPERTIES.items() if mark in marks for key in keys}
+
+
+def open_edge_types(marks: Container[str]) -> set[str]:
+    return {type for mark, types in _OPEN_EDGES.items() if mark in marks for type in types}
+
+
 def _properties(old: JsonObject, new: JsonObject, marks: set[str]) -> JsonObject:
-    open_keys = {key for mark in marks for key in _OPEN_PROPERTIES.get(mark, ())}
+    open_keys = open_properties(marks)
     if "properties" in marks:
         open_keys |= old.keys() - _ABOUT_THE_RUN
     result = new | {key: value for key, value in old.items() if key in open_keys and _is_empty(new.get(key))}
@@ -106,7 +115,7 @@ def _edges(old: list[Edge], new: list[Edge], marks: set[str]) -> list[Edge]:
         before, now = was.properties, edge.properties
         return replace(edge, properties=before | now | _named_items(before, now, "columns"))
 
-    open_types, seen = {type for mark in marks for type in _OPEN_EDGES.get(mark, ())}, set(map(key, new))
+    open_types, seen = open_edge_types(marks), set(map(key, new))
     return _union([edge for edge in old if edge.type in open_types or key(edge) in seen], new, key, join)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from meteor_tasks.plugin import Record
-from meteor_tasks.plugin.catalogs import JsonObject, text_in
+from meteor_tasks.plugin.catalogs import JsonObject, open_properties, text_in
 
 #: The property that holds the digests. Catalogs keep them, so a change to `_digest` needs a migration.
 MARK = "meteor_written"
@@ -123,11 +123,9 @@ def _split(stored: JsonObject) -> tuple[JsonObject, set[str] | None]:
 def _unknown_paths(record: Record, stored: JsonObject) -> set[Path]:
     """The paths under which nothing may be removed, because the record could not see everything there."""
     paths: set[Path] = {() if mark == "properties" else (mark,) for mark in record.unknown}
-    if "columns" in record.unknown:
-        paths |= {("primary_key",), ("indexes",)}
+    paths |= {(key,) for key in open_properties(record.unknown)}
     if "lineage" in record.unknown:
         charts, hidden = stored.get("charts"), record.entity.properties.get("hidden_charts")
-        paths.add(("sql",))
         for key, chart in _items(charts if isinstance(charts, list) else []).items():
             is_hidden = isinstance(hidden, list) and _name_of(chart) in hidden
             paths.add(("charts", key) if is_hidden else ("charts", key, "upstreams"))

@@ -201,6 +201,15 @@ def test_owners_that_are_unknown_stay_and_other_edges_do_not(catalog):
     assert (catalog.run()[1], catalog.sent("unlink")) == (2, ["c>b"])
 
 
+def test_foreign_keys_stay_while_the_columns_are_unknown(catalog):
+    catalog.tables |= {"a": {"edges": ["b"], "edge_type": "references"}, "c": {"edges": ["b"], "edge_type": "owned_by"}}
+    catalog.run()
+    catalog.tables |= {"a": {"unknown": ["columns"]}, "c": {"unknown": ["columns"]}}
+    assert (catalog.run()[1], catalog.sent("unlink")) == (2, ["c>b"])
+    catalog.tables["a"] = {}
+    assert (catalog.run()[1], catalog.sent("unlink")) == (1, ["a>b"])
+
+
 def test_many_warnings_spare_just_what_they_are_about(catalog):
     views = [f"v{n}" for n in range(150)]
     catalog.tables |= {name: {} for name in (*views, "v1_old")}

@@ -267,6 +267,12 @@ def test_unknown_column_lineage_stays_on_its_edge(compass, unknown):
     assert compass.edges() == [("v", "derived_from", "t", {})]
 
 
+def test_unknown_column_lineage_keeps_the_sql(compass):
+    compass.send(table("v", properties={"sql": "s"}))
+    compass.send(table("v", properties={}).mark_unknown("column_lineage"))
+    assert shown(compass, "v")["properties"] == {"sql": "s", "unknown": ["column_lineage"]}
+
+
 def test_unknown_lineage_keeps_sql_upstreams_and_hidden_charts_but_not_a_chart_that_is_gone(compass):
     seen, hidden, gone = ({"urn": urn, "name": "Chart", "upstreams": ["t"]} for urn in "abc")
     compass.send(table("d", properties={"sql": "s", "charts": [seen, hidden, gone]}))

@@ -6,6 +6,7 @@ from typing import Self
 
 import orjson
 
+from meteor_tasks.model.merging import open_edge_types
 from meteor_tasks.pipeline.changes.state import ChangeState, Entry, Triple
 from meteor_tasks.pipeline.changes.unseen import Evidence, Seen, Spared
 from meteor_tasks.plugin import Context
@@ -44,7 +45,7 @@ class Review:
         for sighting in seen.sightings():
             self._live_edges.update(hash((*edge,)) for edge in sighting.edges)
             self._unknown_edges.update(
-                hash((urn, type)) for urn, types in sighting.unknown_edges.items() for type in types
+                hash((urn, type)) for urn, marks in sighting.unknown.items() for type in open_edge_types(marks)
             )
             self.removals.has_awaiting |= bool(sighting.awaiting)
         texts = set(spared)

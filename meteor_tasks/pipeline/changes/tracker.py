@@ -7,12 +7,10 @@ from typing import Any
 
 import orjson
 
+from meteor_tasks.model.record import Unknown
 from meteor_tasks.pipeline.changes.state import ChangeState, Entry, Triple
 from meteor_tasks.pipeline.ledger.units import Count
-from meteor_tasks.plugin import LINEAGE_EDGES
 from meteor_tasks.plugin.batch import Fate
-
-_EDGES_BY_MARK = {"lineage": LINEAGE_EDGES, "owners": {"owned_by"}}
 
 
 @dataclass(slots=True)
@@ -27,8 +25,7 @@ class Summary:
     edges: list[Triple]
     #: The URN that the source gave, if a processor changed it.
     origin: str
-    #: The types of the edges that the record may lack.
-    unknown_edges: list[str]
+    unknown: list[Unknown]
 
     @classmethod
     def of(cls, line: bytes, origins: Mapping[str, str], salt: bytes) -> "Summary":
@@ -43,17 +40,9 @@ class Summary:
             line = orjson.dumps(record)
         edges = [(edge["type"], edge["source_urn"], edge["target_urn"]) for edge in record.get("edges", ())]
         urn, kind, name, source = (entity.get(key, "") for key in ("urn", "type", "name", "source"))
-        marks = marks if isinstance(marks := properties.get("unknown"), list) else ()
-        return cls(
-            urn,
-            kind,
-            name,
-            source,
-            hashlib.sha256(salt + line).hexdigest()[:32],
-            edges,
-            origins.get(urn, ""),
-            [type for mark, types in _EDGES_BY_MARK.items() if mark in marks for type in types],
-        )
+        marks = marks if isinstance(marks := properties.get("unknown"), list) else []
+        digest = hashlib.sha256(salt + line).hexdigest()[:32]
+        return cls(urn, kind, name, source, digest, edges, origins.get(urn, ""), marks)
 
     @property
     def other_ends(self) -> list[str]:

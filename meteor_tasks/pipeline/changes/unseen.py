@@ -25,15 +25,13 @@ class Sighting:
     #: The URNs that the source gave, for those that a processor changed.
     origins: dict[str, str]
     edges: list[Triple] = field(default_factory=list)
-    #: By URN, the types of the edges that a record may lack.
-    unknown_edges: dict[str, list[str]] = field(default_factory=dict)
     #: As JSON, the unchanged records that have an edge to a removed entity.
     awaiting: list[str] = field(default_factory=list)
     #: As JSON, the records that the sink has deferred to its link step.
     deferred: list[str] = field(default_factory=list)
     #: The URNs that a snapshot sink left out of its output.
     skipped: list[str] = field(default_factory=list)
-    #: For a snapshot: the marks of each record that has any.
+    #: By URN, the marks of each record that has any.
     unknown: dict[str, list[Unknown]] = field(default_factory=dict)
     #: For a snapshot of a source with owners: the type of each by its URN, and the ends of all edges.
     owners: dict[str, str] = field(default_factory=dict)

@@ -55,7 +55,7 @@ def _stage_sighting(attempt: Attempt, records: list[Summary], awaiting: list[byt
             urns=[record.urn for record in records],
             origins={record.urn: record.origin for record in records if record.origin},
             edges=[edge for record in records for edge in record.edges],
-            unknown_edges={record.urn: record.unknown_edges for record in records if record.unknown_edges},
+            unknown={record.urn: record.unknown for record in records if record.unknown},
             awaiting=[line.decode() for line in awaiting],
             deferred=[line.decode() for line in deferred],
         )

@@ -1,7 +1,7 @@
 """The kit for sinks and processors that read records: what a record means, in the terms that catalogs share."""
 
 from meteor_tasks.model.annotations import STATED, LooseNames, glossary_of, terms_of
-from meteor_tasks.model.columns import TypedColumn, column_tags, flat_columns, tags_in, type_of, with_children
+from meteor_tasks.model.columns import TypedColumn, column_tags, flat_columns, tags_in, with_children
 from meteor_tasks.model.facts import (
     Owner,
     TestResult,
@@ -20,6 +20,7 @@ from meteor_tasks.model.facts import (
     usage_of,
 )
 from meteor_tasks.model.flow import ColumnFlow, Flow, columns_on, flow_of, node_table, table_edges
+from meteor_tasks.model.merging import open_properties
 from meteor_tasks.model.patterns import Names, Patterns, is_glob
 from meteor_tasks.model.roles import CATALOG_ROLES, Role, role_of
 from meteor_tasks.model.services import SERVICES, service_named
@@ -63,6 +64,7 @@ __all__ = [
     "maps_in",
     "mask_credentials",
     "node_table",
+    "open_properties",
     "owner_at",
     "owners_of",
     "parse_type",
@@ -79,7 +81,6 @@ __all__ = [
     "text_in",
     "texts_in",
     "title_of",
-    "type_of",
     "url_of",
     "urn_of",
     "usage_of",
