@@ -122,8 +122,9 @@ class Classify(Processor):
 
 
 def _column(path: str, item: dict[str, Any]) -> ColumnClues:
-    type = item.get("data_type") or item.get("full_type") or ""
-    return ColumnClues(tuple(path.strip(".").split(".")), str(type), str(item.get("description") or ""))
+    full_type = str(item.get("full_type") or item.get("data_type") or "")
+    type, comment = str(item.get("data_type") or full_type), str(item.get("description") or "")
+    return ColumnClues(tuple(path.strip(".").split(".")), type, full_type, comment)
 
 
 def _applies(conditions: dict[str, re.Pattern[str]], entity: Entity, column: ColumnClues) -> bool:

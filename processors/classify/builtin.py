@@ -31,6 +31,8 @@ class ColumnClues(NamedTuple):
     #: The names of the columns that it is nested in, and then its own.
     path: tuple[str, ...]
     type: str
+    #: With its size, which alone tells MySQL's flag, `tinyint(1)`, from a number.
+    full_type: str
     comment: str
 
 
@@ -66,14 +68,14 @@ def _match_column(column: ColumnClues) -> _Match | None:
     is_about = name and (name[0] in known.ABOUT_BEFORE or name[-1] in known.ABOUT_AFTER)
     if column.comment and not is_about and (not match or (match.term.needs is Needs.PERSON and not match.others)):
         match = _match(_words(_CLAUSE_END.split(column.comment[:200].strip(), maxsplit=1)[0])) or match
-    return match if match and _can_hold(column.type, match.term.tag) else None
+    return match if match and _can_hold(column, match.term.tag) else None
 
 
-def _can_hold(text: str, tag: str) -> bool:
-    type = parse_type(text)
+def _can_hold(column: ColumnClues, tag: str) -> bool:
+    type = parse_type(column.type)
     if type.kind in ("date", "time", "timestamp") or type.word == "interval":
         return tag == "pii.birth_date"
-    is_flag = type.kind == "boolean" or type.word == "bit" or (type.word, type.sizes) == ("tinyint", (1,))
+    is_flag = type.kind == "boolean" or type.word == "bit" or column.full_type.lower().startswith("tinyint(1)")
     return not is_flag and not (tag in _NEVER_NUMBERS and type.kind in ("int", "long", "decimal", "float", "double"))
 
 

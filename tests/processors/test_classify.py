@@ -81,6 +81,12 @@ def test_the_tags_that_a_column_has_stay(had, has):
     assert tags("t", {"name": "email", "tags": had}, {"name": "id", "tags": had}) == {"email": has, "id": had}
 
 
+def test_a_flag_of_mysql_holds_no_personal_data():
+    flag = {"name": "phone", "data_type": "tinyint", "full_type": "tinyint(1)"}
+    number = {"name": "fax", "data_type": "bigint", "full_type": "bigint(20)"}
+    assert tags("customers", flag, number) == {"fax": ["pii.phone"]}
+
+
 def test_a_rule_adds_a_tag_where_all_its_conditions_hold():
     rules = [
         {"tag": "pay", "columns": "*SALARY*, bonus", "tables": ["hr_*"]},
