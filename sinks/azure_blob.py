@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from marshmallow import ValidationError, fields, validate, validates_schema
+from marshmallow import ValidationError, fields, validate
 
 from meteor_tasks.plugin import ConfigError, Context, Secret, SecretText, Url
 from meteor_tasks.plugin.http import error_for_status
@@ -51,6 +51,7 @@ class AzureBlob(ObjectStore):
     tested_against = "Azurite, Microsoft's emulator; default Azure credentials are not tested"
 
     class Config(ObjectStoreConfig):
+        logins = [("storage_account_url",), ("connection_string",)]
         storage_account_url = Url(
             schemes=("http", "https"),
             metadata={"doc": "The account's blob endpoint.", "example": "https://account.blob.core.windows.net"},
@@ -62,11 +63,6 @@ class AzureBlob(ObjectStore):
         )
         connection_string = _ConnectionStringField(metadata={"doc": "Names the account and holds its credentials."})
         account_key = Secret(validate=_check_key, metadata={"doc": "A key of the account."})
-
-        @validates_schema
-        def _names_an_account(self, data: dict[str, Any], **_: Any) -> None:
-            if not data.get("storage_account_url") and not data.get("connection_string"):
-                raise ValidationError("is required without connection_string", "storage_account_url")
 
     def place(self) -> tuple[str, str]:
         return f"az://{self.config['container_name']}", ""

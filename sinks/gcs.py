@@ -8,7 +8,7 @@ from typing import Any
 from marshmallow import fields
 
 from meteor_tasks.plugin import Context, Transient
-from meteor_tasks.plugin.clients import GoogleConfig, credentials, login_failure
+from meteor_tasks.plugin.clients import GoogleConfig, credentials, google_errors
 from meteor_tasks.plugin.http import error_for_status
 from meteor_tasks.plugin.storage import (
     BLOCK_BYTES,
@@ -50,29 +50,24 @@ class Gcs(ObjectStore):
 
     @contextmanager
     def connect(self, ctx: Context) -> Iterator[Any]:
-        import requests
         from google.api_core.exceptions import GoogleAPICallError
-        from google.auth import exceptions
         from google.cloud.storage import Client
         from google.cloud.storage.exceptions import DataCorruption
 
         has_key = self.config.get("service_account_base64") or self.config.get("service_account_json")
         login = None if os.environ.get("STORAGE_EMULATOR_HOST") and not has_key else credentials(ctx, self.config)
         try:
-            with closing(Client(self.config.get("project_id"), login)) as client:
+            with google_errors(self.describe), closing(Client(self.config.get("project_id"), login)) as client:
                 yield client.bucket(self.config["url"].partition("/")[0])
         except GoogleAPICallError as error:
-            status, reason = error.code, _without_upload_id(error.message)
+            status, reason = error.code, error.message
             raise (error_for_status(status, self.describe(reason)) if status else self.unanswered(reason)) from None
-        except requests.RequestException as error:
-            raise self.unanswered(_without_upload_id(error)) from None
-        except exceptions.TransportError as error:
-            raise self.unanswered(error) from None
-        except exceptions.GoogleAuthError as error:
-            reason, may_pass = login_failure(error)
-            raise error_for_status(503 if may_pass else 401, self.describe(reason)) from None
         except DataCorruption:
             raise Transient(f"{self.place()[0]}: the upload's checksum did not match") from None
+
+    def describe(self, reason: object) -> str:
+        """The id of a resumable upload lets anyone write the object."""
+        return re.sub(r"upload_id=[\w-]+", "upload_id=***", super().describe(reason))
 
     def may_list(self, client: Any) -> bool:
         from google.api_core.exceptions import Forbidden
@@ -115,8 +110,3 @@ class _Stream:
         block = next(self._blocks, b"")
         self._position += len(block)
         return block
-
-
-def _without_upload_id(reason: object) -> str:
-    """The id of a resumable upload lets anyone write the object."""
-    return re.sub(r"upload_id=[\w-]+", "upload_id=***", str(reason))

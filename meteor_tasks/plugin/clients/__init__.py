@@ -8,7 +8,6 @@ from meteor_tasks.plugin.clients.google import (
     credentials,
     credentials_for,
     google_errors,
-    login_failure,
     project_field,
 )
 from meteor_tasks.plugin.clients.kafka import KafkaClient, KafkaConfig, brokers_field
@@ -31,7 +30,6 @@ __all__ = [
     "credentials",
     "credentials_for",
     "google_errors",
-    "login_failure",
     "mask_urls",
     "project_field",
 ]

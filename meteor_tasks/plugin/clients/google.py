@@ -3,7 +3,7 @@
 import base64
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -115,18 +115,9 @@ def credentials_for(ctx: Context, config: Mapping[str, Any], *endpoints: SecretU
     return credentials(ctx, config)
 
 
-def login_failure(error: Any) -> tuple[str, bool]:
-    """What a `GoogleAuthError` says, and whether another try may succeed.
-
-    google-auth quotes the whole reply. One that is a web page came from a proxy, which may echo the request.
-    """
-    said = str(error.args[0])
-    return _SENT_SECRET.sub(r"\1***", said)[:300], error.retryable or said.lstrip().startswith("<")
-
-
 @contextmanager
-def google_errors() -> Iterator[None]:
-    """Classifies a failure to reach Google or to log in."""
+def google_errors(describe: Callable[[str], str] = str) -> Iterator[None]:
+    """Classifies a failure to reach Google or to log in. `describe` may add to its message."""
     import requests
     from google.auth import exceptions
 
@@ -134,10 +125,12 @@ def google_errors() -> Iterator[None]:
         yield
     except (requests.RequestException, exceptions.TransportError) as error:
         kind = Permanent if "[SSL: CERTIFICATE_VERIFY_FAILED]" in str(error) else Transient
-        raise kind(f"cannot reach Google: {error}") from None
+        raise kind(describe(f"cannot reach Google: {error}")) from None
     except exceptions.GoogleAuthError as error:
-        reason, may_pass = login_failure(error)
-        raise (Transient if may_pass else Permanent)(f"cannot log in to Google: {reason}") from None
+        # google-auth quotes the whole reply. One that is a web page came from a proxy, which may echo the request.
+        said = _SENT_SECRET.sub(r"\1***", str(error.args[0]))
+        kind = Transient if error.retryable or said.lstrip().startswith("<") else Permanent
+        raise kind(describe(f"cannot log in to Google: {said[:300]}")) from None
 
 
 class GoogleAuth(Auth):
