@@ -156,13 +156,9 @@ class Http(ApiSink):
             raise
 
     def _send(self, entity: Entity, **body: Any) -> None:
-        url = _SLOT.sub(lambda slot: _escaped(getattr(entity, slot[1].lower())), self.config["url"].reveal())
+        url = _SLOT.sub(lambda slot: quote(getattr(entity, slot[1].lower()), safe=""), self.config["url"].reveal())
         # Servers read `.` and `..` as steps in the path, even when they are percent-encoded.
         if {".", ".."} & set(urlsplit(url).path.split("/")):
             raise Rejected("a value of . or .. cannot stand in a URL's path")
         ok = [self.config["success_code"]] if "success_code" in self.config else range(200, 300)
         self.api.request(self.config["method"].upper(), url, ok=ok, **body)
-
-
-def _escaped(text: str) -> str:
-    return quote(text, safe="")

@@ -67,9 +67,10 @@ class ColumnType:
 
     @property
     def digits(self) -> tuple[int, int] | None:
-        """A decimal's precision and scale, where the type states them."""
-        is_stated = _KINDS.get(self.word) == "decimal" and self.word.isalpha() and self.sizes and self.sizes[0] < 10_000
-        return (int(self.sizes[0]), int((*self.sizes, 0)[1])) if is_stated else None
+        """A decimal's precision and scale, where the type states a precision that holds its scale."""
+        precision, scale = (*self.sizes, 0, 0)[:2]
+        is_stated = max(scale, 1) <= precision < 10_000 and _KINDS.get(self.word) == "decimal" and self.word.isalpha()
+        return (int(precision), int(scale)) if is_stated else None
 
 
 @lru_cache(4096)

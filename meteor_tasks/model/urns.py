@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from meteor_tasks.model.record import Entity
 from meteor_tasks.model.roles import USUAL_ROLES, Role, role_of, roles_of
 from meteor_tasks.model.services import service_named
 
@@ -81,6 +82,13 @@ def parse_urn(urn: str) -> Urn | None:
                 break
     id = ":".join(words[at + 1 :])
     return Urn(words[1], ":".join(words[2:at]), words[at], id) if id else None
+
+
+def urn_of(entity: Entity, scope: str) -> Urn | None:
+    """`scope` is the recipe's. Meteor's URN for a chart of Metabase, `metabase::LABEL/card/ID`, does not hold it."""
+    if (urn := parse_urn(entity.urn)) or role_of(entity.source, entity.type) != "chart":
+        return urn
+    return Urn(entity.source, scope, entity.type, entity.urn.rpartition("/")[2])
 
 
 def for_scope(setting: Mapping[str, str], service: str, scope: str) -> str | None:

@@ -24,6 +24,7 @@ from meteor_tasks.plugin.catalogs import (
     title_of,
     url_of,
     urn_of,
+    warn_of_skipped_edges,
 )
 from meteor_tasks.sinks.datahub.changes import (
     EMPTY_AUDIT_STAMP,
@@ -35,7 +36,6 @@ from meteor_tasks.sinks.datahub.changes import (
     JsonObject,
     addition,
     changes_of,
-    warn_of_skipped_edges,
 )
 from meteor_tasks.sinks.datahub.charts import SHOWN_BY, chart_writer
 from meteor_tasks.sinks.datahub.jobs import column_lineage, flow_changes, job_changes
@@ -44,7 +44,6 @@ from meteor_tasks.sinks.datahub.properties import as_custom, global_tags, schema
 from meteor_tasks.sinks.datahub.terms import definitions, glossary_terms
 from meteor_tasks.sinks.datahub.urns import (
     Asset,
-    Container,
     Namer,
     flow_urn,
     instance_urn,
@@ -62,8 +61,7 @@ class Translator:
 
     def __init__(self, ctx: Context, namer: Namer) -> None:
         self._ctx, self._namer = ctx, namer
-        self._known: dict[tuple[object, ...], list[Container]] = {}
-        self._container_changes: dict[str, list[AspectChange]] = {}
+        self._known: dict[tuple[object, ...], dict[str, list[AspectChange]]] = {}
         #: The changes that make each container, flow, tag and term that the last record needs, parents first.
         self.shared: dict[str, list[AspectChange]] = {}
 
@@ -175,11 +173,12 @@ class Translator:
             aspects["viewProperties"] = None
         return aspects
 
-    def _containers(self, asset: Asset) -> list[Container]:
+    def _containers(self, asset: Asset) -> list[str]:
+        """Their URNs, outermost first."""
         key = (asset.platform, asset.instance, asset.path[:-1])
         if key not in self._known:
-            chain = self._known[key] = self._namer.containers(asset)
-            for depth, container in enumerate(chain):
+            chain = self._known[key] = {}
+            for container in self._namer.containers(asset):
                 about = {"name": container.name, "env": self._namer.env, "customProperties": container.properties}
                 aspects = {
                     "containerProperties": about,
@@ -187,10 +186,10 @@ class Translator:
                     "dataPlatformInstance": {"platform": platform_urn(asset.platform)},
                     "subTypes": {"typeNames": [container.subtype]},
                 }
-                aspects |= _instance(asset) | _placement(asset, chain[:depth])
-                self._container_changes[container.urn] = changes_of(container.urn, aspects)
-        self.shared |= {container.urn: self._container_changes[container.urn] for container in self._known[key]}
-        return self._known[key]
+                aspects |= _instance(asset) | _placement(asset, list(chain))
+                chain[container.urn] = changes_of(container.urn, aspects)
+        self.shared |= self._known[key]
+        return list(self._known[key])
 
     def _dashboard(self, record: Record, asset: Asset, upstreams: list[tuple[Asset, Edge]]) -> list[AspectChange]:
         """Its `dashboardInfo`, and its charts. It points only at the datasets that none of its charts do."""
@@ -258,9 +257,9 @@ def _instance(asset: Asset) -> JsonObject:
     return {"dataPlatformInstance": {"platform": platform_urn(asset.platform), "instance": instance_urn(asset)}}
 
 
-def _placement(asset: Asset, containers: list[Container]) -> JsonObject:
-    urns = filter(None, [instance_urn(asset), *(container.urn for container in containers)])
-    inside = {"container": {"container": containers[-1].urn}} if containers else {}
+def _placement(asset: Asset, containers: list[str]) -> JsonObject:
+    urns = filter(None, [instance_urn(asset), *containers])
+    inside = {"container": {"container": containers[-1]}} if containers else {}
     return inside | {"browsePathsV2": {"path": [{"id": urn, "urn": urn} for urn in urns]}}
 
 

@@ -6,8 +6,6 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from meteor_tasks.plugin import Context
-
 JsonObject = dict[str, Any]
 #: What DataHub holds, by URN and aspect name.
 Stored = dict[tuple[str, str], JsonObject]
@@ -97,8 +95,3 @@ def is_removed(stored: Stored, urn: str) -> bool:
 def status_change(stored: Stored, urn: str, *, removed: bool) -> AspectChange:
     """The status also holds a lifecycle stage, which people set."""
     return AspectChange(urn, "status", stored.get((urn, "status"), {}) | {"removed": removed})
-
-
-def warn_of_skipped_edges(ctx: Context, type: str, number: int = 1) -> None:
-    why = "DataHub does not support them, or cannot name their other end"
-    ctx.warn_count(f"edges of type {type} were skipped: {why}", number)

@@ -3,15 +3,18 @@
 from collections.abc import Iterable
 
 from meteor_tasks.plugin import Context, Record, present
-from meteor_tasks.plugin.catalogs import ColumnFlow, Urn, flow_of, kind_of, last_run_of, maps_in, sql_of, url_of
-from meteor_tasks.sinks.datahub.changes import (
-    EMPTY_AUDIT_STAMP,
-    MARK,
-    AspectChange,
-    JsonObject,
-    changes_of,
+from meteor_tasks.plugin.catalogs import (
+    ColumnFlow,
+    Urn,
+    flow_of,
+    kind_of,
+    last_run_of,
+    maps_in,
+    sql_of,
+    url_of,
     warn_of_skipped_edges,
 )
+from meteor_tasks.sinks.datahub.changes import EMPTY_AUDIT_STAMP, MARK, AspectChange, JsonObject, changes_of
 from meteor_tasks.sinks.datahub.urns import Asset, Namer, companions, flow_urn, platform_urn
 
 

@@ -3,6 +3,12 @@
 from meteor_tasks.sinks.datahub.changes import MARK, AspectChange, JsonObject, addition
 
 _SOURCE = "attribution␟source"
+#: By aspect: its list, and the keys whose values make an entry's path in a patch.
+_KEYED_LISTS = {
+    "ownership": ("owners", ["owner", "type", "typeUrn", _SOURCE]),
+    "globalTags": ("tags", [_SOURCE, "tag"]),
+    "glossaryTerms": ("terms", ["urn", _SOURCE]),
+}
 _LINEAGE_LISTS = ("charts", "datasets", "inputs", "inputDatasets", "outputDatasets", "fineGrainedLineages")
 
 
@@ -10,16 +16,10 @@ def without_reading(change: AspectChange) -> list[AspectChange]:
     value = change.value
     if value is None or change.type == "PATCH":
         return [change] if value else []
-    if change.aspect == "ownership":
-        patch = [addition(owner, "owners", owner["owner"], owner["type"], "", "") for owner in value["owners"]]
-        keys = {"owners": ["owner", "type", "typeUrn", _SOURCE]}
-        return [_patch(change, {"arrayPrimaryKeys": keys, "patch": patch})]
-    if change.aspect == "globalTags":
-        patch = [addition(tag, "tags", "", tag["tag"]) for tag in value["tags"]]
-        return [_patch(change, {"arrayPrimaryKeys": {"tags": [_SOURCE, "tag"]}, "patch": patch})]
-    if change.aspect == "glossaryTerms":
-        patch = [addition(term, "terms", term["urn"], "") for term in value["terms"]]
-        return [_patch(change, {"arrayPrimaryKeys": {"terms": ["urn", _SOURCE]}, "patch": patch})]
+    if change.aspect in _KEYED_LISTS:
+        name, keys = _KEYED_LISTS[change.aspect]
+        patch = [addition(entry, name, *(entry.get(key, "") for key in keys)) for entry in value[name]]
+        return [_patch(change, {"arrayPrimaryKeys": {name: keys}, "patch": patch})]
     if change.aspect == "upstreamLineage":
         return [_patch(change, _lineage(value))] if value["upstreams"] else []
     if_absent = [change._replace(type="CREATE")] if change.unknown else []

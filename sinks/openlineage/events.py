@@ -19,6 +19,7 @@ from meteor_tasks.plugin.catalogs import (
     require_clear_name,
     tests_of,
     usage_of,
+    warn_of_skipped_edges,
 )
 from meteor_tasks.sinks.openlineage.facets import PRODUCER, assertions, dataset_facets, facet, job_facets
 from meteor_tasks.sinks.openlineage.names import Name, Namer
@@ -99,10 +100,7 @@ class Translator:
             if number:
                 self._ctx.warn_count(f"{what} were skipped: OpenLineage does not support them", int(number))
         for edge in flow_of(record).rest:
-            self._ctx.warn_count(
-                f"edges of type {edge.type} were skipped: OpenLineage does not support them, or cannot name their "
-                "other end"
-            )
+            warn_of_skipped_edges(self._ctx, edge.type)
 
     def _output(self, flow: Flow, output: Urn) -> JsonObject:
         fields: dict[str, JsonObject] = {}

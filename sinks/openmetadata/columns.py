@@ -68,7 +68,7 @@ def table_type(column: TypedColumn, service: str) -> JsonObject:
     elif name in ("CHAR", "VARCHAR", "BINARY", "VARBINARY"):
         # The server refuses these without a length, so its connectors say 1 where there is none.
         typed["dataLength"] = type.sizes[0] if type.sizes and 0 < type.sizes[0] < 10**9 else 1
-    elif type.digits and type.digits[0] >= max(type.digits[1], 1):
+    elif type.digits:
         typed["precision"], typed["scale"] = type.digits
     return typed | ({"children": []} if name == "STRUCT" else {})
 

@@ -19,9 +19,10 @@ from meteor_tasks.plugin.catalogs import (
     sql_of,
     texts_in,
     usage_of,
+    warn_of_skipped_edges,
 )
 from meteor_tasks.sinks.openmetadata.api import Api, in_path
-from meteor_tasks.sinks.openmetadata.assets import Asset, Builder, foreign_keys
+from meteor_tasks.sinks.openmetadata.assets import Asset, Builder, ForeignKey, foreign_keys
 from meteor_tasks.sinks.openmetadata.dbt import withdraw_node, write_node
 from meteor_tasks.sinks.openmetadata.lineage import (
     Incoming,
@@ -72,10 +73,7 @@ class Linker:
         keys = foreign_keys(self._namer, record, urn) if place and place.kind == TABLE else []
         for edge in flow.rest:
             if not (keys and edge.type == "references"):
-                self._ctx.warn_count(
-                    f"edges of type {edge.type} were skipped: OpenMetadata does not support them, or lacks their "
-                    "other end"
-                )
+                warn_of_skipped_edges(self._ctx, edge.type)
         if urn.describes_table:
             return self._node(record, urn, flow)
         assert place
@@ -92,7 +90,7 @@ class Linker:
         elif place.kind == PIPELINE:
             self._last_run(record, place)
         elif place.kind == TABLE:
-            return self._table(record, urn, own) & self._lineage(record, urn, flow)
+            return self._table(record, keys, own) & self._lineage(record, urn, flow)
         elif urn.is_dataset and usage_of(record.entity).is_known:
             self._ctx.warn_count(
                 "topics and search indexes have counts, which were skipped: OpenMetadata does not support them"
@@ -184,10 +182,10 @@ class Linker:
         edges.state(places[0], source, target, details, adds_only=bool(record.unknown) or not is_whole)
         return is_whole
 
-    def _table(self, record: Record, urn: Urn, table: JsonObject) -> bool:
+    def _table(self, record: Record, keys: list[ForeignKey], table: JsonObject) -> bool:
         constraints = maps_in(table.get("tableConstraints"))
         held, new, is_done = set(map(constraint_id, constraints)), [], True
-        for key in foreign_keys(self._namer, record, urn):
+        for key in keys:
             if constraint_id(key.constraint) in held:
                 continue
             columns = maps_in((self._end(key.target) or {}).get("columns"))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, unquote
 
-from meteor_tasks.plugin import Entity
+from meteor_tasks.plugin import Entity, present
 from meteor_tasks.plugin.catalogs import TypedColumn
 
 Schema = dict[str, Any]
@@ -102,21 +102,20 @@ def _avro_record(name: str, namespace: str, columns: list[TypedColumn], doc: str
     inner = f"{namespace}.{name}"
     names = _distinct([column.name for column in columns])
     fields = [_avro_field(column, safe, inner) for column, safe in zip(columns, names, strict=True)]
-    return {"type": "record", "namespace": namespace, "name": name, **({"doc": doc} if doc else {}), "fields": fields}
+    return {"type": "record", "namespace": namespace, "name": name, **present(doc=doc), "fields": fields}
 
 
 def _avro_field(column: TypedColumn, name: str, namespace: str) -> Schema:
     schema = _AVRO.get(column.type.kind, "string")
     if column.type.kind == "struct" and column.children:
         schema = _avro_record(f"{name}_record", namespace, column.children)
-    elif (digits := column.type.digits) and digits[0] >= max(1, digits[1]):
+    elif digits := column.type.digits:
         schema = {"type": "bytes", "logicalType": "decimal", "precision": digits[0], "scale": digits[1]}
     for _ in range(column.type.dimensions):
         schema = {"type": "array", "items": schema}
     # With a default, a new nullable column is a backward-compatible change. A default's type must come first.
     field: Schema = {"type": ["null", schema], "default": None} if column.nullable else {"type": [schema]}
-    notes = {"doc": column.description, "column": column.name if column.name != name else ""}
-    return {"name": name, **field, **{key: text for key, text in notes.items() if text}}
+    return {"name": name, **field, **present(doc=column.description, column=column.name != name and column.name)}
 
 
 def _avro_name(text: str) -> str:

@@ -658,8 +658,8 @@ def test_what_is_not_supported_is_counted(om):
     group = Record(Entity("urn:kafka:s:consumer_group:g", "consumer_group", "g"))
     odd = table("t", Edge("mentions", urn("t"), urn("u")), reads(urn("t"), "urn:elsewhere"), labels={"a": "b"})
     assert sorted(om.send(USER, group, odd).warnings) == [
-        "1 edges of type derived_from were skipped: OpenMetadata does not support them, or lacks their other end",
-        "1 edges of type mentions were skipped: OpenMetadata does not support them, or lacks their other end",
+        "1 edges of type derived_from were skipped: this sink does not support them, or cannot name their other end",
+        "1 edges of type mentions were skipped: this sink does not support them, or cannot name their other end",
         "1 labels were skipped: OpenMetadata does not support them",
         "1 records of type consumer_group were skipped: this sink does not support them",
         "1 records of type user were skipped: this sink does not support them",

@@ -25,10 +25,9 @@ from meteor_tasks.model.patterns import Names, Patterns, is_glob
 from meteor_tasks.model.roles import CATALOG_ROLES, Role, role_of
 from meteor_tasks.model.services import SERVICES, service_named
 from meteor_tasks.model.types import ColumnType, parse_type
-from meteor_tasks.model.urns import Urn, for_scope, parse_urn
+from meteor_tasks.model.urns import Urn, for_scope, parse_urn, urn_of
 from meteor_tasks.model.values import JsonObject, epoch_millis, map_in, maps_in, text_in, texts_in
-from meteor_tasks.plugin.catalogs.limits import columns_of, require_clear_name, require_version
-from meteor_tasks.plugin.catalogs.own_urn import urn_of
+from meteor_tasks.plugin.catalogs.limits import columns_of, require_clear_name, require_version, warn_of_skipped_edges
 
 __all__ = [
     "CATALOG_ROLES",
@@ -84,5 +83,6 @@ __all__ = [
     "url_of",
     "urn_of",
     "usage_of",
+    "warn_of_skipped_edges",
     "with_children",
 ]

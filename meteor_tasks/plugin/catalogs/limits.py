@@ -1,4 +1,4 @@
-"""Finds the records that no catalog can accept, and the servers that are too old for a sink."""
+"""Reports the records and edges that a catalog cannot accept, and the servers that are too old for a sink."""
 
 import re
 
@@ -34,6 +34,11 @@ def require_version(ctx: Context, product: str, stated: object, least: tuple[int
         ctx.warn(f"the server does not state its version; {needed}")
     elif tuple(map(int, version[1].split("."))) < least:
         raise Permanent(f"the server is {product} {version[0]}, and {needed}")
+
+
+def warn_of_skipped_edges(ctx: Context, type: str, number: int = 1) -> None:
+    why = "this sink does not support them, or cannot name their other end"
+    ctx.warn_count(f"edges of type {type} were skipped: {why}", number)
 
 
 def _depth(columns: list[TypedColumn]) -> int:
