@@ -106,17 +106,15 @@ def _read_by_charts(properties: JsonObject) -> set[str]:
 
 
 def _edges(old: list[Edge], new: list[Edge], marks: set[str]) -> list[Edge]:
-    def key(edge: Edge) -> Hashable:
-        return edge.type, edge.source_urn, edge.target_urn
-
     def join(was: Edge, edge: Edge) -> Edge:
         if edge.type not in LINEAGE_EDGES or marks.isdisjoint(("lineage", "column_lineage")):
             return edge
         before, now = was.properties, edge.properties
         return replace(edge, properties=before | now | _named_items(before, now, "columns"))
 
-    open_types, seen = open_edge_types(marks), set(map(key, new))
-    return _union([edge for edge in old if edge.type in open_types or key(edge) in seen], new, key, join)
+    open_types, seen = open_edge_types(marks), {edge.triple for edge in new}
+    earlier = [edge for edge in old if edge.type in open_types or edge.triple in seen]
+    return _union(earlier, new, lambda edge: edge.triple, join)
 
 
 def _union(old: Iterable[T], new: list[T], key: Callable[[T], Hashable], join: Callable[[T, T], T]) -> list[T]:

@@ -16,6 +16,8 @@ Unknown = Literal[
 #: The types of the edges that say where data flows, each with whether it flows from the target to the source.
 FLOWS_BACK = {"derived_from": True, "generates": False, "consumed_by": False}
 LINEAGE_EDGES = frozenset(FLOWS_BACK)
+#: What tells one edge from another: its type, source URN and target URN.
+Triple = tuple[str, str, str]
 _ENTITY_KEYS = ("urn", "type", "name", "description", "source", "properties", "create_time", "update_time")
 
 
@@ -48,6 +50,10 @@ class Edge:
     target_urn: str
     properties: dict[str, Any] = field(default_factory=dict)
     source: str = ""
+
+    @property
+    def triple(self) -> Triple:
+        return self.type, self.source_urn, self.target_urn
 
     def to_dict(self, default_source: str = "") -> dict[str, Any]:
         data: dict[str, Any] = {

@@ -22,6 +22,7 @@ from meteor_tasks.plugin import (
     Transient,
     present,
 )
+from meteor_tasks.plugin.catalogs import Triple
 from meteor_tasks.plugin.http import ApiSink, Reply, pick, url_field
 from meteor_tasks.sinks.compass.merge import (
     MARK,
@@ -42,9 +43,6 @@ _LONGEST_KEY = 2600
 _ROUNDS = 4
 _ENTITY_FIELDS = ("urn", "type", "name", "description", "source", "properties")
 _NEEDED = "the sink needs the entity API of a Compass newer than v0.7.1"
-
-#: How Compass identifies an edge: source URN, target URN and type.
-Triple = tuple[str, str, str]
 
 
 class Compass(ApiSink):
@@ -157,7 +155,7 @@ class Compass(ApiSink):
     def _write_edges(self, record: Record) -> list[Rejected]:
         """Returns the refusals. What was written is read again, since another worker may have written it too."""
         refusals = []
-        unconfirmed = {_triple(edge): edge for edge in record.edges}
+        unconfirmed = {edge.triple: edge for edge in record.edges}
         for attempt in range(_ROUNDS):
             current = self._current_edges(record.entity.urn, unconfirmed)
             for triple, edge in list(unconfirmed.items()):
@@ -169,7 +167,7 @@ class Compass(ApiSink):
                     continue
                 try:
                     if rows:
-                        self._delete_edge(triple)
+                        self._delete_edge(edge)
                     self._call("UpsertEdge", **edge.to_dict())
                 except Rejected as refusal:
                     refusals.append(Rejected(f"its {edge.type} edge to {edge.target_urn[:200]}: {refusal}"))
@@ -180,7 +178,7 @@ class Compass(ApiSink):
 
     def _current_edges(self, urn: str, triples: Iterable[Triple]) -> dict[Triple, list[dict[str, Any]]]:
         """Asks by the record's URN where it can: the other end may have very many edges, and replies are not paged."""
-        ends = {(urn, "incoming") if target == urn != source else (source, "outgoing") for source, target, _ in triples}
+        ends = {(urn, "incoming") if target == urn != source else (source, "outgoing") for _, source, target in triples}
         rows: dict[Triple, list[dict[str, Any]]] = defaultdict(list)
         seen: dict[str, dict[str, Any]] = {}
         for end, direction in sorted(ends):
@@ -188,7 +186,7 @@ class Compass(ApiSink):
                 reply = self._call("GetEdges", urn=end, direction=direction, current_only=True)
                 seen |= {row["id"]: row for row in reply.get("data", ())}
         for row in seen.values():
-            rows[row["sourceUrn"], row["targetUrn"], row["type"]].append(row)
+            rows[row["type"], row["sourceUrn"], row["targetUrn"]].append(row)
         return rows
 
     def _remove(self, ctx: Context, record: Record) -> None:
@@ -224,14 +222,14 @@ class Compass(ApiSink):
         return False
 
     def _remove_edges(self, record: Record) -> None:
-        edges = {_triple(edge): edge for edge in record.edges}
+        edges = {edge.triple: edge for edge in record.edges}
         current = self._current_edges(record.entity.urn, edges)
         for triple, edge in edges.items():
             if current[triple] and all(_is_ours(row, record, edge) for row in current[triple]):
-                self._delete_edge(triple)
+                self._delete_edge(edge)
 
-    def _delete_edge(self, triple: Triple) -> None:
-        self._call("DeleteEdge", source_urn=triple[0], target_urn=triple[1], type=triple[2])
+    def _delete_edge(self, edge: Edge) -> None:
+        self._call("DeleteEdge", source_urn=edge.source_urn, target_urn=edge.target_urn, type=edge.type)
 
     def _read(self, urn: str) -> dict[str, Any] | None:
         try:
@@ -284,10 +282,6 @@ class Compass(ApiSink):
 
 class _StorageError(Transient):
     """The single error that Compass gives for every database failure, including an unknown URN."""
-
-
-def _triple(edge: Edge) -> Triple:
-    return edge.source_urn, edge.target_urn, edge.type
 
 
 def _is_ours(row: dict[str, Any], record: Record, edge: Edge) -> bool:

@@ -7,7 +7,8 @@ from typing import Self
 import orjson
 
 from meteor_tasks.model.merging import open_edge_types
-from meteor_tasks.pipeline.changes.state import ChangeState, Entry, Triple
+from meteor_tasks.model.record import Triple
+from meteor_tasks.pipeline.changes.state import ChangeState, Entry
 from meteor_tasks.pipeline.changes.unseen import Evidence, Seen, Spared
 from meteor_tasks.plugin import Context
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from meteor_tasks.pipeline.changes.store import FORMAT
-from meteor_tasks.plugin import Permanent
+from meteor_tasks.plugin import Permanent, chunks
 from meteor_tasks.recipe.settings import state_folder
 
 _PAGE = 500
@@ -25,8 +25,7 @@ class SqliteChanges:
         found: dict[str, bytes] = {}
         # Many tables are empty, and asking that is far cheaper than looking up each key.
         if keys and self._select("SELECT 1 FROM entries WHERE key = ? LIMIT 1", table):
-            for start in range(0, len(keys), _PAGE):
-                page = keys[start : start + _PAGE]
+            for page in chunks(keys, _PAGE):
                 query = f"SELECT urn, entry FROM entries WHERE key = ? AND urn IN ({','.join('?' * len(page))})"
                 found.update(self._select(query, table, *page))
         return found

@@ -7,6 +7,7 @@ from typing import Self
 
 import orjson
 
+from meteor_tasks.model.record import Triple
 from meteor_tasks.pipeline.changes.keys import StateKeys
 from meteor_tasks.pipeline.changes.store import FORMAT, ChangeStore
 
@@ -17,9 +18,6 @@ UNUSED_SECONDS = 400 * DAY
 RETIRED_SECONDS = 35 * DAY
 #: Stands for an entry's origin when a processor changed the URN, and the URN that the source gave is not known.
 UNKNOWN_ORIGIN = "?"
-
-#: An edge's type, source URN and target URN.
-Triple = tuple[str, str, str]
 
 _SENDERS = f"v{FORMAT}:senders"
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import orjson
 
-from meteor_tasks.model.record import Unknown
-from meteor_tasks.pipeline.changes.state import ChangeState, Entry, Triple
+from meteor_tasks.model.record import Triple, Unknown
+from meteor_tasks.pipeline.changes.state import ChangeState, Entry
 from meteor_tasks.pipeline.ledger.units import Count
 from meteor_tasks.plugin.batch import Fate
 

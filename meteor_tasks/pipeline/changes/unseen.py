@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from meteor_tasks.model.record import Unknown
-from meteor_tasks.pipeline.changes.state import UNKNOWN_ORIGIN, Entry, Triple
+from meteor_tasks.model.record import Triple, Unknown
+from meteor_tasks.pipeline.changes.state import UNKNOWN_ORIGIN, Entry
 from meteor_tasks.plugin import Context, Extractor, Missing, Permanent
 from meteor_tasks.text.printing import counted
 

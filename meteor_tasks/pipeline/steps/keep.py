@@ -149,7 +149,7 @@ def _entries(attempt: Attempt, source: Extractor, unseen: Carried) -> Iterator[t
         entity, origin = record.entity, unseen.origins.get(record.entity.urn, "")
         entry = _Unseen(entity.type, "", "", None, unseen.config, origin=origin, place=place)
         if source.emits_once:
-            entry.edges = [(edge.type, edge.source_urn, edge.target_urn) for edge in record.edges]
+            entry.edges = [edge.triple for edge in record.edges]
         with suppress(ValueError):
             entry.unseen_since = datetime.fromisoformat(str(entity.properties.get(UNSEEN_SINCE))).timestamp()
         # What a source forgets by routine is no reason to refuse an output.

@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from meteor_tasks.model.record import Triple
 from meteor_tasks.pipeline.changes.removals import Removals, is_independent
-from meteor_tasks.pipeline.changes.state import UNUSED_SECONDS, ChangeState, Entry, Triple
+from meteor_tasks.pipeline.changes.state import UNUSED_SECONDS, ChangeState, Entry
 from meteor_tasks.pipeline.changes.tracker import Summary, Tracker
 from meteor_tasks.pipeline.ledger.step import Step
 from meteor_tasks.pipeline.ledger.units import Count

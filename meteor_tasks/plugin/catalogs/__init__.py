@@ -22,6 +22,7 @@ from meteor_tasks.model.facts import (
 from meteor_tasks.model.flow import ColumnFlow, Flow, columns_on, flow_of, node_table, table_edges
 from meteor_tasks.model.merging import open_properties
 from meteor_tasks.model.patterns import Names, Patterns, is_glob
+from meteor_tasks.model.record import Triple
 from meteor_tasks.model.roles import CATALOG_ROLES, Role, role_of
 from meteor_tasks.model.services import SERVICES, service_named
 from meteor_tasks.model.types import ColumnType, parse_type
@@ -43,6 +44,7 @@ __all__ = [
     "Patterns",
     "Role",
     "TestResult",
+    "Triple",
     "TypedColumn",
     "Urn",
     "charts_of",

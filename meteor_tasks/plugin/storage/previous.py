@@ -95,7 +95,7 @@ def _record(parse: Callable[[str], Any], data: bytes) -> Record:
         record = Record.from_json(orjson.dumps(parse(decode(data, "the output"))))
     except (Permanent, LookupError, TypeError, AttributeError, RecursionError, yaml.YAMLError):
         raise ValueError("not a record") from None
-    entity, ends = record.entity, [end for it in record.edges for end in (it.type, it.source_urn, it.target_urn)]
+    entity, ends = record.entity, [end for it in record.edges for end in it.triple]
     is_text = all(isinstance(word, str) for word in (entity.urn, entity.type, *ends))
     if not (entity.urn and is_text and isinstance(entity.properties, dict)):
         raise ValueError("not a record")
