@@ -10,9 +10,9 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from meteor_tasks.sql.names import Names
-from meteor_tasks.sql.parsing import closing, word, words_of
+from meteor_tasks.sql.parsing import as_identifier, closing, start_of_name, word, words_of
 from meteor_tasks.sql.reference import TableRef
-from meteor_tasks.sql.relations import Relation, TracedColumn, Value
+from meteor_tasks.sql.relations import Relation, Value
 from meteor_tasks.sql.scope import Scope
 from meteor_tasks.sql.tracer import Tracer
 
@@ -35,9 +35,7 @@ def calls_in(tokens: list[Token], names: Names) -> Iterator[tuple[list[str], int
     for at, token in enumerate(tokens):
         if not has_procedures and words[at + 1] != "(":
             continue
-        start = at
-        while start > 1 and words[start - 1] == ".":
-            start -= 2
+        start = start_of_name(words, at)
         is_procedure = words[start - 1] == "CALL" and words[at + 1] != "."
         if (is_procedure or words[at + 1] == "(") and words[start - 1] not in no_call and is_name(token):
             end = closing(tokens, at + 1) if words[at + 1] == "(" else at
@@ -51,7 +49,7 @@ def is_name(token: Token) -> bool:
 
 
 def name_of(token: Token, names: Names) -> str:
-    return names.stored(exp.Identifier(this=token.text, quoted=token.token_type == TokenType.IDENTIFIER))
+    return names.stored(as_identifier(token))
 
 
 def _count(arguments: list[str]) -> int:
@@ -86,12 +84,7 @@ class Calls(Tracer):
             label = alias.this if alias and alias.this else exp.to_identifier(inner.name)
             rows = Relation([self.named(label, self.use(rows.columns()[0]))])
         passed = self.origins(inner.expressions, scope)
-        return Relation(
-            [
-                replace(it, value=Value(it.value.origins | passed)) if isinstance(it, TracedColumn) else it
-                for it in rows.items
-            ]
-        )
+        return rows.mapped(lambda it: replace(it, value=Value(it.value.origins | passed)))
 
     def _with_names(self, rows: Relation, columns: list[Any]) -> Relation:
         """PostgreSQL prints all of a function's columns after its alias, and that binds none of them."""

@@ -7,7 +7,7 @@ from itertools import pairwise
 from sqlglot.tokenizer_core import Token
 
 from meteor_tasks.sql.outline import end_of_name
-from meteor_tasks.sql.parsing import at_top, closing
+from meteor_tasks.sql.parsing import at_top, closing, start_of_name
 
 _INDEX = re.compile(r"CREATE ((OR REPLACE|UNIQUE|FULLTEXT|SPATIAL) )*INDEX ")
 _LISTS_COLUMNS = re.compile(r"(ANALY[SZ]E|VACUUM|COPY) (?!TABLE )")
@@ -36,10 +36,8 @@ def columns_named(tokens: list[Token], words: list[str]) -> Iterator[tuple[list[
             yield table, condition
     elif _LISTS_COLUMNS.match(start):
         for last in (n for n in top if n and words[n + 1 : n + 2] == ["("] and not _is_an_option(words, n)):
-            first = last
-            while words[first - 1] == ".":
-                first -= 2
-            yield from ((tokens[first : last + 1], item) for item in _items(tokens, words, last + 1))
+            table = tokens[start_of_name(words, last) : last + 1]
+            yield from ((table, item) for item in _items(tokens, words, last + 1))
 
 
 def _is_an_option(words: list[str], at: int) -> bool:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from sqlglot.tokenizer_core import Token
 
 from meteor_tasks.sql.calls import is_name
-from meteor_tasks.sql.parsing import word, words_of
+from meteor_tasks.sql.parsing import start_of_name, word, words_of
 
 #: A dotted name as it is written, in lower case.
 Path = tuple[str, ...]
@@ -101,7 +101,6 @@ def end_of_name(words: list[str], at: int) -> int:
 
 def _path(tokens: list[Token], words: list[str], at: int) -> Path:
     """The name that starts here, or after `TABLE IF NOT EXISTS`."""
-    start = end = end_of_name(words, at)
-    while words[start - 2] == ".":
-        start -= 2
-    return tuple(name for token in tokens[start - 1 : end : 2] if (name := token.text.lower()) != "pg_temp")
+    end = end_of_name(words, at)
+    start = start_of_name(words, end - 1)
+    return tuple(name for token in tokens[start:end:2] if (name := token.text.lower()) != "pg_temp")

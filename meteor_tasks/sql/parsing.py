@@ -143,7 +143,7 @@ def without_header(tokens: list[Token]) -> tuple[ViewHeader | None, list[Token]]
         columns = [inside[0], *(inside[n + 1] for n in at_top(inside) if inside[n].token_type == TokenType.COMMA)]
     ending = _VIEW_ENDING.search(_words(tokens[-4:]))
     header = ViewHeader(
-        _identifier(tokens[name]), list(map(_identifier, columns)), "RECURSIVE" in _words(tokens[:kind])
+        as_identifier(tokens[name]), list(map(as_identifier, columns)), "RECURSIVE" in _words(tokens[:kind])
     )
     return header, tokens[start : len(tokens) - len(ending[0].split()) if ending else None]
 
@@ -201,10 +201,7 @@ def _with_offsets_of_unnest(tokens: list[Token]) -> list[Token]:
             continue
         if word(tokens[end - 1]) != ")" and word(tokens[end - 2]) != ".":
             end -= 1 + (word(tokens[end - 2]) == "AS")
-        start = end - 1
-        while word(tokens[start - 1]) == ".":
-            start -= 2
-        if start < end - 1:
+        if (start := start_of_name(words_of(tokens[:end]), end - 1)) < end - 1:
             unnest = [Token(TokenType.UNNEST, "UNNEST"), Token(TokenType.L_PAREN, "(")]
             tokens = [*tokens[:start], *unnest, *tokens[start:end], Token(TokenType.R_PAREN, ")"), *tokens[end:]]
     return tokens
@@ -224,7 +221,7 @@ def _rewritten(tokens: list[Token]) -> list[Token]:
             is_merge = any(token.token_type == TokenType.MERGE for token in tokens[:at])
             if is_list and not is_merge and _words(tokens[end + 1 : end + 2]) == "AS" and end + 2 < len(tokens):
                 alias = tokens[end + 2]
-                marked = Token(TokenType.IDENTIFIER, USING_ALIAS + _identifier(alias).sql())
+                marked = Token(TokenType.IDENTIFIER, USING_ALIAS + as_identifier(alias).sql())
                 tokens[end : end + 3] = [Token(TokenType.COMMA, ","), marked, tokens[end]]
         elif is_call and tokens[at].text.upper() == "XMLTABLE":
             # PostgreSQL prints each path as `('/a'::text)`, where sqlglot wants a bare string.
@@ -250,6 +247,13 @@ def at_top(tokens: list[Token], start: int = 0) -> Iterator[int]:
             yield place
 
 
+def start_of_name(words: list[str], last: int) -> int:
+    """Where the dotted name starts whose last part is here."""
+    while last > 1 and words[last - 1] == ".":
+        last -= 2
+    return last
+
+
 def closing(tokens: list[Token], opening: int) -> int:
     for place in at_top(tokens, opening):
         return place
@@ -260,5 +264,5 @@ def _words(tokens: list[Token]) -> str:
     return " ".join(words_of(tokens))
 
 
-def _identifier(token: Token) -> exp.Identifier:
+def as_identifier(token: Token) -> exp.Identifier:
     return exp.Identifier(this=token.text, quoted=token.token_type == TokenType.IDENTIFIER)

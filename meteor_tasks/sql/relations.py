@@ -1,6 +1,6 @@
 """What tracing knows of a table, a subquery or a join: its columns, and where each one's values come from."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import NamedTuple, cast
@@ -96,6 +96,9 @@ class Relation:
             item.value.origins if isinstance(item, TracedColumn) else item.origins | (UNKNOWN if item.table else NONE)
             for item in self.items
         )
+
+    def mapped(self, change: Callable[[TracedColumn], TracedColumn]) -> "Relation":
+        return Relation([change(item) if isinstance(item, TracedColumn) else item for item in self.items])
 
     def without(self, keys: Iterable[str]) -> "Relation":
         gone = frozenset(keys)

@@ -181,12 +181,7 @@ class Resolver:
         if self.runs_again:
             return relation
         self.doubt_unlisted(relation)
-        return Relation(
-            [
-                TracedColumn(it.name, it.key, self.use(it)) if isinstance(it, TracedColumn) else it
-                for it in relation.items
-            ]
-        )
+        return relation.mapped(lambda it: TracedColumn(it.name, it.key, self.use(it)))
 
     def row(self, relation: Relation) -> Value:
         self.doubt_unlisted(fields := self.pass_on(relation))

@@ -280,8 +280,7 @@ class Sources(Expressions, ABC):
         by_key = {column.key: column for column in merged.columns()}
         if self.names.name in ("duckdb", "sqlite", "clickhouse") and all(map(left.named, by_key)):
             # These leave the merged columns where the left side has them.
-            kept = [by_key.get(item.key, item) if isinstance(item, TracedColumn) else item for item in left.items]
-            return Relation(kept + right.without(by_key).items)
+            return Relation(left.mapped(lambda it: by_key.get(it.key, it)).items + right.without(by_key).items)
         return Relation(merged.items + left.without(by_key).items + right.without(by_key).items)
 
     def _array_join(self, arrays: list[Any], scope: Scope) -> None:

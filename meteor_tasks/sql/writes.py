@@ -9,7 +9,7 @@ from sqlglot import exp
 from meteor_tasks.sql.names import Names
 from meteor_tasks.sql.parsing import MORE_VALUES
 from meteor_tasks.sql.reference import TableRef
-from meteor_tasks.sql.relations import UNKNOWN, Item, Relation, Rest, TracedColumn, Value, stacked
+from meteor_tasks.sql.relations import UNKNOWN, Item, Relation, Rest, Value, stacked
 from meteor_tasks.sql.scope import Scope
 from meteor_tasks.sql.targets import Targets
 from meteor_tasks.sql.temporary import has_property
@@ -184,7 +184,7 @@ class ScriptTracer(Targets):
         """What RETURNING sees: the target's columns, of which those that were inserted hold what they were given."""
         self._add_target(table, scope)
         given = {it.key: it for it in inserted.columns()}
-        items = [given.pop(it.key, it) if isinstance(it, TracedColumn) else it for it in scope.joined.items]
+        items = scope.joined.mapped(lambda it: given.pop(it.key, it)).items
         scope.joined = Relation([*items, *given.values(), *inserted.rests()])
         scope.sources = [(name, scope.joined) for name, _ in scope.sources]
 
