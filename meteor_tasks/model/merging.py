@@ -49,6 +49,13 @@ def merged(old: Record, new: Record) -> Record:
     return Record(entity, _edges(old_edges, new.edges, marks))
 
 
+def merged_edge(before: JsonObject, edge: Edge, marks: Container[str]) -> Edge:
+    """`edge`, with what its earlier properties say of columns, if its record's marks leave that open."""
+    if edge.type not in LINEAGE_EDGES or not ("lineage" in marks or "column_lineage" in marks):
+        return edge
+    return replace(edge, properties=before | edge.properties | _named_items(before, edge.properties, "columns"))
+
+
 def open_properties(marks: Container[str]) -> set[str]:
     """The keys of the properties that a record with these marks may lack, though its entity has them."""
     return {key for mark, keys in _OPEN_PROPERTIES.items() if mark in marks for key in keys}
@@ -106,15 +113,9 @@ def _read_by_charts(properties: JsonObject) -> set[str]:
 
 
 def _edges(old: list[Edge], new: list[Edge], marks: set[str]) -> list[Edge]:
-    def join(was: Edge, edge: Edge) -> Edge:
-        if edge.type not in LINEAGE_EDGES or marks.isdisjoint(("lineage", "column_lineage")):
-            return edge
-        before, now = was.properties, edge.properties
-        return replace(edge, properties=before | now | _named_items(before, now, "columns"))
-
     open_types, seen = open_edge_types(marks), {edge.triple for edge in new}
     earlier = [edge for edge in old if edge.type in open_types or edge.triple in seen]
-    return _union(earlier, new, lambda edge: edge.triple, join)
+    return _union(earlier, new, lambda edge: edge.triple, lambda was, edge: merged_edge(was.properties, edge, marks))
 
 
 def _union(old: Iterable[T], new: list[T], key: Callable[[T], Hashable], join: Callable[[T, T], T]) -> list[T]:

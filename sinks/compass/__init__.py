@@ -10,7 +10,6 @@ from typing import Any
 from marshmallow import fields, validate
 
 from meteor_tasks.plugin import (
-    LINEAGE_EDGES,
     Batch,
     Context,
     Edge,
@@ -22,17 +21,9 @@ from meteor_tasks.plugin import (
     Transient,
     present,
 )
-from meteor_tasks.plugin.catalogs import Triple
+from meteor_tasks.plugin.catalogs import Triple, merged_edge
 from meteor_tasks.plugin.http import ApiSink, Reply, pick, url_field
-from meteor_tasks.sinks.compass.merge import (
-    MARK,
-    REMOVED,
-    SOURCE_DESCRIPTION,
-    as_stored,
-    has_others_values,
-    merged,
-    with_all_columns,
-)
+from meteor_tasks.sinks.compass.merge import MARK, REMOVED, SOURCE_DESCRIPTION, as_stored, has_others_values, merged
 
 _SERVICE = "/raystack.compass.v1beta1.CompassService/"
 _CONCURRENCY = 8
@@ -290,13 +281,10 @@ def _is_ours(row: dict[str, Any], record: Record, edge: Edge) -> bool:
 
 
 def _edge_to_write(record: Record, edge: Edge, rows: list[dict[str, Any]]) -> Edge:
-    properties = dict(edge.properties)
     if edge.source not in ("", record.entity.source):
         # A removed record keeps only its entity's source. This mark lets `_is_ours` recognise the edge then.
-        properties[MARK] = record.entity.source
-    if rows and edge.type in LINEAGE_EDGES and {"lineage", "column_lineage"} & set(record.unknown):
-        properties = with_all_columns(properties, rows[0].get("properties", {}))
-    return replace(edge, properties=properties)
+        edge = replace(edge, properties=edge.properties | {MARK: record.entity.source})
+    return merged_edge(rows[0].get("properties", {}), edge, record.unknown) if rows else edge
 
 
 def _same(row: dict[str, Any], edge: Edge) -> bool:

@@ -61,13 +61,6 @@ def has_others_values(stored: JsonObject) -> bool:
     return bool(old["description"] or old["properties"]) if marked is None else not _digests(old) <= marked
 
 
-def with_all_columns(properties: JsonObject, stored: JsonObject) -> JsonObject:
-    """An edge's properties, with the lineage that Compass has for the columns that they leave out."""
-    lists = [columns for each in (stored, properties) if isinstance(columns := each.get("columns"), list)]
-    known = {key: column for columns in lists for key, column in _items(columns).items()}
-    return properties | {"columns": list(known.values())} if known else properties
-
-
 def as_stored(value: Any) -> str:
     """Equal for two values that Compass, which keeps numbers as doubles, would store alike."""
     return json.dumps(json.loads(json.dumps(value), parse_int=float), sort_keys=True)

@@ -267,6 +267,14 @@ def test_unknown_column_lineage_stays_on_its_edge(compass, unknown):
     assert compass.edges() == [("v", "derived_from", "t", {})]
 
 
+def test_unknown_column_lineage_stays_for_each_table_that_a_query_fills(compass):
+    one, other = ({"name": "total", "from": ["net"], "into": urn} for urn in "ab")
+    traced = {"columns": [one, other], "uses": ["net"]}
+    compass.send(table("q", Edge("derived_from", "q", "t", traced)))
+    compass.send(table("q", Edge("derived_from", "q", "t", {"columns": [other]})).mark_unknown("column_lineage"))
+    assert compass.edges() == [("q", "derived_from", "t", traced)]
+
+
 def test_unknown_column_lineage_keeps_the_sql(compass):
     compass.send(table("v", properties={"sql": "s"}))
     compass.send(table("v", properties={}).mark_unknown("column_lineage"))

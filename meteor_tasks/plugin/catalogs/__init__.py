@@ -20,7 +20,7 @@ from meteor_tasks.model.facts import (
     usage_of,
 )
 from meteor_tasks.model.flow import ColumnFlow, Flow, columns_on, flow_of, node_table, table_edges
-from meteor_tasks.model.merging import open_properties
+from meteor_tasks.model.merging import merged_edge, open_properties
 from meteor_tasks.model.patterns import Names, Patterns, is_glob
 from meteor_tasks.model.record import Triple
 from meteor_tasks.model.roles import CATALOG_ROLES, Role, role_of
@@ -64,6 +64,7 @@ __all__ = [
     "map_in",
     "maps_in",
     "mask_credentials",
+    "merged_edge",
     "node_table",
     "open_properties",
     "owner_at",
