@@ -80,6 +80,15 @@ def place_of(properties: JsonObject) -> tuple[str, str]:
     return database, text_in(properties.get("schema") or properties.get("dataset")) if database else ""
 
 
+def table_path_of(node: Entity) -> tuple[str, ...]:
+    """The names of the table that a model builds or a source describes. Where a service has two levels, dbt gives no
+    database.
+    """
+    database, schema = place_of(node.properties)
+    name = text_in(node.properties.get("alias")) or node.name
+    return *filter(None, (database, schema or text_in(node.properties.get("schema")))), name
+
+
 def sql_of(properties: JsonObject) -> str:
     return text_in(properties.get("sql"))
 

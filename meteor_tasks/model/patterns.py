@@ -7,10 +7,9 @@ from functools import lru_cache
 from itertools import combinations, pairwise
 from typing import NamedTuple
 
-from meteor_tasks.model.facts import place_of
+from meteor_tasks.model.facts import table_path_of
 from meteor_tasks.model.record import Entity
 from meteor_tasks.model.urns import dotted, parse_urn
-from meteor_tasks.model.values import text_in
 
 _WILDCARD = re.compile(r"[*?[]")
 #: Globs, each with its pattern's number.
@@ -28,8 +27,8 @@ class Names(NamedTuple):
     def of(cls, entity: Entity) -> "Names":
         if not ((urn := parse_urn(entity.urn)) and urn.describes_table):
             return cls.in_urn(entity.urn, entity.name)
-        alias = text_in(entity.properties.get("alias")) or entity.name
-        return cls(entity.urn, tuple(filter(None, place_of(entity.properties))), {entity.name, alias})
+        path = table_path_of(entity)
+        return cls(entity.urn, path[:-1], {entity.name, path[-1]})
 
     @classmethod
     def in_urn(cls, urn: str, name: str) -> "Names":

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from meteor_tasks.plugin import Batch, Context, Edge, Entity, Record, Rejected, present
+from meteor_tasks.plugin import Batch, Context, Edge, Record, Rejected, present
 from meteor_tasks.plugin.catalogs import (
     STATED,
     Urn,
@@ -18,6 +18,7 @@ from meteor_tasks.plugin.catalogs import (
     role_of,
     sql_of,
     table_edges,
+    table_path_of,
     tags_in,
     terms_of,
     texts_in,
@@ -79,7 +80,7 @@ class Translator:
     def _changes(self, record: Record) -> list[AspectChange]:
         entity, self.shared = record.entity, {}
         urn = urn_of(entity, self._ctx.scope)
-        if not urn or not (asset := self._namer.asset(str(urn), _node_name(entity))):
+        if not urn or not (asset := self._namer.asset(str(urn), ".".join(table_path_of(entity)))):
             return []
         require_clear_name(entity, urn)
         common = self._common(record, asset)
@@ -228,13 +229,6 @@ def _lone_chart(record: Record, urn: Urn, chart: Asset, upstreams: list[Asset]) 
     info["inputs"] = [{"string": urn} for urn in dict.fromkeys(upstream.urn for upstream in upstreams)]
     covers = frozenset([] if unknown else [each.platform for each in (chart, *upstreams)])
     return AspectChange(chart.urn, "chartInfo", info, unknown=unknown, covers=covers)
-
-
-def _node_name(entity: Entity) -> str:
-    """What a model or a source is called in DataHub."""
-    get = entity.properties.get
-    names = (get("database"), get("schema"), get("alias") or entity.name)
-    return ".".join(str(name) for name in names if name)
 
 
 def _unknown(record: Record, *marks: str) -> frozenset[str]:

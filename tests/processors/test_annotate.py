@@ -108,6 +108,13 @@ def test_dbt_nodes_are_matched_by_their_tables_and_are_no_copies(annotate):
     assert (list(inputs(built)), inputs(described)) == ([ORDERS], inputs(source("t")))
 
 
+def test_a_dbt_node_of_a_service_with_two_levels_is_matched_by_its_table(annotate):
+    node = model("m", builds="t")
+    node.entity.properties |= {"database": "", "schema": "shop"}
+    (built,) = annotate("- {match: shop.t, tags: [gold]}", node).records
+    assert built.entity.properties.get("tags") == ["gold"]
+
+
 def test_a_stated_edge_neither_doubles_a_traced_one_nor_leads_to_its_own_start(annotate):
     own = "urn:postgres:w:table:dwh.t"
     traced = Edge("derived_from", own, ORDERS, {"uses": ["id"]})
