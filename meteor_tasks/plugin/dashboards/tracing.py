@@ -16,6 +16,9 @@ from meteor_tasks.sql.tracer import Tracer
 
 
 class ChartQuery(Query):
+    #: The trace that found its tables, until `uses` has gone on from there.
+    _first_trace: tuple[Tracer, Relation] | None = None
+
     def has_template(self) -> bool:
         """Whether a template stands outside the string literals, where it may turn into any column."""
         return self.parsed and any(TEMPLATED in name.name.lower() for name in self._query.find_all(exp.Identifier))
@@ -27,9 +30,9 @@ class ChartQuery(Query):
 
     def uses(self, known: Known, shown: Collection[str] | None) -> dict[TableRef, set[str]]:
         """The used columns of each table, where all are certain. `shown` is as in `Reading.link_sql`."""
+        trace, self._first_trace = self._first_trace, None
         with suppress(UnreadableSql), guarded():
-            tracer = _StarTracer(self._names, known, self._defaults)
-            rows = tracer.view(self._query, self._header)
+            tracer, rows = trace if trace and not any(known.values()) else self._trace(known)
             # The server makes up a name for an expression with no alias, so a shown name may refer to such an
             # expression.
             if shown is None or any(isinstance(item, TracedColumn) and not item.name for item in rows.items):
@@ -43,6 +46,14 @@ class ChartQuery(Query):
                 if (spelt := tracer.spelt(table)) in tracer.uses and spelt not in tracer.doubtful
             }
         return {}
+
+    def _traced_tables(self) -> Iterable[TableRef]:
+        tracer, _ = self._first_trace = self._trace({})
+        return tracer.uses
+
+    def _trace(self, known: Known) -> tuple[Tracer, Relation]:
+        tracer = _StarTracer(self._names, known, self._defaults)
+        return tracer, self._rows(tracer)
 
 
 class QuietQuery(ChartQuery):

@@ -47,7 +47,7 @@ class Query(Sql):
         A column that only filters, joins or sorts rows is no column's source, and is in `uses` alone. One that does
         both is in `filters` too. One that decides neither values nor rows is in `idle` too. An edge lacks `uses` unless
         all are certain.
-        `known` may be a function that gives a table's columns. One trace then finds the `tables` too.
+        `known` may be a function that gives a table's columns. With that, or with none, one trace finds `tables` too.
         `runs_again` is for SQL that is no stored view, such as a dbt model. A `*` then uses only the columns that
         matter to the result, and those without which the SQL would still run are in `unnamed` too.
         """
@@ -56,7 +56,7 @@ class Query(Sql):
                 tracer = self._tracer({} if callable(known) else known)
                 tracer.runs_again, tracer.look_up = runs_again, known if callable(known) else None
                 rows = tracer.keep(self._rows(tracer))
-                if callable(known):
+                if callable(known) or not known:
                     self._tables, self._behind = in_order(tracer.uses), tracer.behind
                 outputs = [({"name": name}, it) for name, it in _outputs(tracer, rows, names)]
                 return self._edges(tracer, outputs, finds_idle=True)
