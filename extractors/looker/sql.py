@@ -2,11 +2,10 @@
 
 import re
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from meteor_tasks.extractors.looker.liquid import is_templated
 from meteor_tasks.extractors.looker.views import REFERENCE
-from meteor_tasks.plugin import Context
 from meteor_tasks.plugin.lineage import Query, TableRef
 
 #: Stands for `${TABLE}`.
@@ -23,17 +22,9 @@ class Traced(NamedTuple):
     query: Query
 
 
-class _Silence:
-    """In place of the context. The kit's warnings would be about SQL that no user wrote, so callers give their own."""
-
-    def warn(self, *_: object, **__: object) -> None:
-        pass
-
-    warn_count = warn
-
-
 def trace(sql: str, dialect: str) -> Traced:
-    query = Query(cast(Context, _Silence()), "", sql, dialect)
+    """The kit's warnings would be about SQL that no user wrote, so callers give their own."""
+    query = Query(None, "", sql, dialect)
     edges = query.column_lineage({}, runs_again=True)
     return Traced({table: edges.get(table, {}) for table in query.tables}, query)
 

@@ -20,14 +20,9 @@ _TRUNCATED = "TRUNCATED"
 Object = dict[str, Any]
 
 
-class _QuietScript(Script):
-    def _report(self, lost: str, reason: Exception) -> None:
-        """The part that traces the statement has counted it."""
-
-
 def add_recorded(ctx: Context, fills: Fills, log: Iterable[Access]) -> None:
     """One query for each table that such statements filled."""
-    wanted = (it for it in log if any(map(fills.lookup.collects, _tables(it.modified))) and not _is_traced(ctx, it))
+    wanted = (it for it in log if any(map(fills.lookup.collects, _tables(it.modified))) and not _is_traced(it))
     for some in chunks(wanted, _AT_ONCE):
         found = fills.find(name for it in some for name in _tables(it.accessed + it.modified))
         for access in some:
@@ -63,11 +58,11 @@ def _add(
         ctx.warn_count("statements in ACCESS_HISTORY read tables that are gone, hidden, temporary or not recorded")
 
 
-def _is_traced(ctx: Context, access: Access) -> bool:
+def _is_traced(access: Access) -> bool:
     """Whether its SQL is whole, can be parsed, and names every table that the statement used."""
     if access.sql is None:
         return False
-    script = _QuietScript(ctx, "", access.sql, "snowflake")
+    script = Script(None, "", access.sql, "snowflake")  # The part that traces it gives the warnings.
     # Snowflake adds names of its own for a stream, such as `$SYS_VIEW_1`.
     used = {name.table for name in _tables(access.accessed + access.modified) if not name.table.startswith("$")}
     return not script.unknown and used <= {table.name for table in script.tables}

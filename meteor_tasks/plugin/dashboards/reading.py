@@ -130,10 +130,10 @@ class Reading:
 
     def columns_in(self, connection: ToolConnection, expression: str) -> set[str] | None:
         """The columns that an expression over one table names. None unless that is certain."""
-        from meteor_tasks.plugin.dashboards.tracing import QuietQuery
+        from meteor_tasks.plugin.dashboards.tracing import ChartQuery
 
         sql = f"SELECT {expression}\nFROM {SUBQUERY}"
-        query = QuietQuery(self.ctx, self.urn, sql, self.warehouses.dialect(connection))
+        query = ChartQuery(None, self.urn, sql, self.warehouses.dialect(connection))
         if len(query.tables) != 1 or query.unknown or query.has_template():
             return None
         return query.uses({}, None).get(query.tables[0])

@@ -56,13 +56,6 @@ class ChartQuery(Query):
         return tracer, self._rows(tracer)
 
 
-class QuietQuery(ChartQuery):
-    """For a piece of SQL whose tables are not wanted, so that no lineage is lost if it cannot be read."""
-
-    def _report(self, lost: str, reason: UnreadableSql) -> None:
-        pass
-
-
 class _StarTracer(Tracer):
     """A `*` that only passes columns through uses none of them: dropping one that no chart shows breaks nothing."""
 

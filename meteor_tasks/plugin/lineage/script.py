@@ -164,7 +164,7 @@ class Script(Sql):
 
     def _report(self, lost: str, reason: UnreadableSql) -> None:
         """A log has too many statements to name each."""
-        self._ctx.warn_count("logged statements could not be understood, so their lineage is missing")
+        self._count("logged statements could not be understood, so their lineage is missing")
 
 
 class RoutineBody(Script):

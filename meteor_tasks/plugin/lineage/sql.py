@@ -32,11 +32,12 @@ class Sql:
 
     `database` and `schema` complete the names that leave them out, and are spelt as the server stores them.
     `label` says in warnings which of the entity's queries this is, and `why_untraced` why a column may be unknown.
+    With None for `ctx` it gives no warnings, and `unknown` still says what is missing.
     """
 
     def __init__(
         self,
-        ctx: Context,
+        ctx: Context | None,
         urn: str,
         sql: str,
         dialect: str,
@@ -98,9 +99,7 @@ class Sql:
     def _note_hidden_tables(self, tracer: "Sources") -> None:
         if tracer.hides_tables:
             self._unknown.add("lineage")
-            self._ctx.warn_count(
-                "queries may use more tables than were found, through a function, a file or dynamic SQL"
-            )
+            self._count("queries may use more tables than were found, through a function, a file or dynamic SQL")
 
     def _edges(
         self,
@@ -138,7 +137,7 @@ class Sql:
             edges[table] = edge | _listed({"filters": passed_on.intersection(deciding_in.get(table, ()))})
         if not is_complete:
             self._unknown.add("column_lineage")
-            self._ctx.warn_count(f"queries have columns that could not be traced: {self._why_untraced}")
+            self._count(f"queries have columns that could not be traced: {self._why_untraced}")
         return {table: properties for table, properties in edges.items() if properties}
 
     @contextmanager
@@ -155,7 +154,12 @@ class Sql:
                 self._report(lost.replace("_", " "), reason)
 
     def _report(self, lost: str, reason: UnreadableSql) -> None:
-        self._ctx.warn(f"no {lost} was read from the SQL of {self._subject}: {reason}", spare=self._urn)
+        if self._ctx:
+            self._ctx.warn(f"no {lost} was read from the SQL of {self._subject}: {reason}", spare=self._urn)
+
+    def _count(self, words: str) -> None:
+        if self._ctx:
+            self._ctx.warn_count(words)
 
 
 def named_columns(tracer: "Sources", rows: Relation, names: Sequence[str]) -> Iterator[tuple[str, TracedColumn | None]]:
