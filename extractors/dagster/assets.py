@@ -10,7 +10,7 @@ from meteor_tasks.extractors.dagster.api import Key, key_of, name_of
 from meteor_tasks.plugin import Context, Edge, Record, present, stamp
 from meteor_tasks.plugin.catalogs import maps_in, parse_urn
 from meteor_tasks.plugin.http import JsonObject, dig, pick
-from meteor_tasks.plugin.lineage import TableRef, ToolConnection, Warehouses, from_sqlalchemy
+from meteor_tasks.plugin.lineage import TableRef, ToolConnection, Warehouses, edge_columns, from_sqlalchemy
 
 _NAME = re.compile(r'"[^"]+"|\[[^]]+\]|[^.]+')
 _STATUSES = {"SUCCEEDED": "pass", "FAILED": "fail", "EXECUTION_FAILED": "error"}
@@ -68,14 +68,14 @@ class Asset:
         yield from owners
 
     def _add_lineage(self, record: Record, assets: Mapping[Key, "Asset"]) -> None:
-        made: dict[Key, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        pairs = defaultdict(list)
         for column in maps_in(dig(self._entries.get("column_lineage"), "lineage")):
             for source in column["columnDeps"]:
-                made[key_of(source["assetKey"])][column["columnName"]].add(source["columnName"])
+                pairs[key_of(source["assetKey"])].append((column["columnName"], source["columnName"], True))
         reads: dict[str, list[JsonObject]] = defaultdict(list)
         for other in (assets[key] for key in self._needs if key in assets):
             if (target := other.table or other.urn) != self.table:
-                reads[target] += [{"name": name, "from": sorted(it)} for name, it in sorted(made[other.key].items())]
+                reads[target] += edge_columns(sorted(pairs[other.key]))
         record.edges += [Edge("derived_from", self.urn, urn, present(columns=it)) for urn, it in reads.items()]
         if self.table:
             record.edges.append(Edge("derived_from" if self._type == "source" else "generates", self.urn, self.table))

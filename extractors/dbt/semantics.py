@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from meteor_tasks.extractors.dbt.artifacts import Node, Project, kind_of, section
 from meteor_tasks.extractors.dbt.compiled import Reads, node_urn
 from meteor_tasks.plugin import Context, present
-from meteor_tasks.plugin.lineage import Query
+from meteor_tasks.plugin.lineage import Query, edge_columns
 
 _PARTS = {"entities": "entity", "dimensions": "dimension", "measures": "measure"}
 #: What a filter names, as in `{{ Dimension('customer__country') }}`.
@@ -65,10 +65,12 @@ class Semantics:
             reads.unknown.add("lineage")
             return
         edge = query.column_lineage({query.tables[0]: self._project.column_names(model)}).get(query.tables[0], {})
-        made: dict[str, list[Node]] = {}
-        for column in edge.get("columns", ()):
-            made.setdefault(fields[int(column["name"][1:])].name, []).append(column)
-        reads.nodes[model] = edge | present(columns=[_united(name, columns) for name, columns in made.items()])
+        pairs = (
+            (fields[int(column["name"][1:])].name, source, source not in column.get("counted", ()))
+            for column in edge.get("columns", ())
+            for source in column["from"]
+        )
+        reads.nodes[model] = edge | present(columns=edge_columns(pairs))
         reads.unknown |= query.unknown
 
     def _read_metric(self, ctx: Context, id: str, reads: Reads, with_columns: bool) -> None:
@@ -182,9 +184,3 @@ def _filters(value: Any) -> Iterator[str]:
         yield from _filters([it for key, it in value.items() if key != "input_measures"])
     elif isinstance(value, list):
         yield from (found for it in value for found in _filters(it))
-
-
-def _united(name: str, columns: list[Node]) -> Node:
-    sources = {it for column in columns for it in column["from"]}
-    shown = {it for column in columns for it in column["from"] if it not in column.get("counted", ())}
-    return {"name": name, "from": sorted(sources)} | present(counted=sorted(sources - shown))

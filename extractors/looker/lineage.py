@@ -13,7 +13,7 @@ from meteor_tasks.extractors.looker.sources import EXPLORE, Source, source_of
 from meteor_tasks.extractors.looker.sql import OWN, VIEWS, Traced, columns_in, plain, quoted, trace
 from meteor_tasks.extractors.looker.views import Field, View, fields_in
 from meteor_tasks.plugin import Context, present
-from meteor_tasks.plugin.lineage import TableRef, Warehouses
+from meteor_tasks.plugin.lineage import TableRef, Warehouses, edge_columns
 
 #: A URN and a column, each with whether its values flow, and are not just counted or tested.
 Origins = dict[tuple[str, str], bool]
@@ -59,16 +59,12 @@ class ViewLineage:
 
     def edges(self) -> Iterator[tuple[str, dict[str, Any]]]:
         """Each input's URN, with the properties of the edge to it."""
-        made = defaultdict[str, dict[str, dict[str, bool]]](dict)
-        for name, origins in self.origins.items():
-            for (urn, column), flows in sorted(origins.items()):
-                made[urn].setdefault(name, {})[column] = flows
+        pairs = defaultdict(list)
+        for name, origins in sorted(self.origins.items()):
+            for (urn, column), flows in origins.items():
+                pairs[urn].append((name, column, flows))
         for urn, it in sorted(self.inputs.items()):
-            columns = [
-                {"name": name, "from": [*sources]} | present(counted=[c for c, flows in sources.items() if not flows])
-                for name, sources in sorted(made[urn].items())
-            ]
-            edge = present(columns=columns, filters=sorted(it.filters))
+            edge = present(columns=edge_columns(pairs[urn]), filters=sorted(it.filters))
             if not (self.untraced or self.problem or urn in self.doubtful):
                 edge |= {"uses": sorted(it.uses)}
                 edge |= present(idle=sorted(it.uses - it.live), unnamed=sorted(it.uses - it.named))

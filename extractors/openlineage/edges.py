@@ -6,6 +6,7 @@ from meteor_tasks.extractors.openlineage.events import Lineage, Use
 from meteor_tasks.extractors.openlineage.names import Linker
 from meteor_tasks.plugin import Edge, Record, present
 from meteor_tasks.plugin.catalogs import JsonObject
+from meteor_tasks.plugin.lineage import edge_columns
 
 
 def add_lineage(record: Record, lineage: Lineage, linker: Linker) -> None:
@@ -29,15 +30,11 @@ def add_lineage(record: Record, lineage: Lineage, linker: Linker) -> None:
 
 def _columns(uses: list[tuple[Use, str]], is_traced: bool) -> JsonObject:
     """The properties of the edge to one input. Each use comes with the URN of its output, if that has one."""
-    made: dict[tuple[str, str], dict[str, bool]] = defaultdict(dict)
+    pairs = defaultdict(list)
     for use, into in uses:
         if use.made and into:
-            made[into, use.made][use.column] = made[into, use.made].get(use.column, True) and use.is_counted
-    columns = [
-        {"name": name, "from": sorted(sources), "into": into}
-        | present(counted=sorted(source for source, is_counted in sources.items() if is_counted))
-        for (into, name), sources in sorted(made.items())
-    ]
-    passed = {source for sources in made.values() for source in sources}
+            pairs[into].append((use.made, use.column, not use.is_counted))
+    columns = [column for into in sorted(pairs) for column in edge_columns(sorted(pairs[into]), into)]
+    passed = {source for column in columns for source in column["from"]}
     filters = sorted(passed.intersection(use.column for use, _ in uses if not use.made))
     return present(columns=columns, filters=filters, uses=is_traced and sorted({use.column for use, _ in uses}))

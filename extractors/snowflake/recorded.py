@@ -10,7 +10,7 @@ from typing import Any
 from meteor_tasks.extractors.snowflake import show
 from meteor_tasks.extractors.snowflake.activity import Access
 from meteor_tasks.plugin import Context, chunks, present
-from meteor_tasks.plugin.lineage import Script
+from meteor_tasks.plugin.lineage import Script, edge_columns
 from meteor_tasks.plugin.tables import Fills, TableName
 
 _AT_ONCE = 500
@@ -42,17 +42,15 @@ def _add(
     fill = fills.fill(f"recorded queries into {target}", fills.urn_of(target), access.last_run)
     # The record does not say whether a column that is passed on also filters.
     fill.unknown.add("column_lineage")
-    flows: dict[TableName, list[Object]] = defaultdict(list)
+    pairs = defaultdict(list)
     for column in written.get("columns", ()):
-        origins = defaultdict(set)
         for origin in column.get("directSources", ()):
             if (table := _table(origin)) and origin.get("columnName", _TRUNCATED) != _TRUNCATED:
-                origins[table].add(origin["columnName"])
-        for table, names in origins.items():
-            flows[table].append({"name": column["columnName"], "into": fill.target, "from": sorted(names)})
+                pairs[table].append((column["columnName"], origin["columnName"], True))
     for source in filter(found.__contains__, sources):
         uses = sorted({column["columnName"] for column in sources[source].get("columns", ())})
-        fill.read(fills.urn_of(source), present(columns=flows[source], uses=_TRUNCATED not in uses and uses))
+        columns = edge_columns(pairs[source], fill.target)
+        fill.read(fills.urn_of(source), present(columns=columns, uses=_TRUNCATED not in uses and uses))
     if is_cut or not all(map(found.__contains__, sources)):
         fill.unknown.add("lineage")
         ctx.warn_count("statements in ACCESS_HISTORY read tables that are gone, hidden, temporary or not recorded")

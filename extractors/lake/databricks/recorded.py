@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import groupby
 
 from meteor_tasks.extractors.lake.databricks.warehouse import Warehouse
 from meteor_tasks.plugin import Context, Edge, Record, present, stamp
+from meteor_tasks.plugin.lineage import edge_columns
 from meteor_tasks.plugin.storage import Location, without_login
 from meteor_tasks.plugin.tables import Fill, TableName, without_partitions
 
@@ -142,10 +142,7 @@ class Lineage:
         """Returns the paths that are in no bucket."""
         paths = []
         for source, made in sorted(flow.sources.items()):
-            columns = [
-                {"name": name, "into": fill.target, "from": [origin for _, origin in pairs]}
-                for name, pairs in groupby(sorted(made), lambda pair: pair[0])
-            ]
+            columns = edge_columns(((name, origin, True) for name, origin in sorted(made)), fill.target)
             if origin := self._urn(source):
                 fill.sources[origin] = present(columns=columns)
                 if not columns:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from meteor_tasks.model.record import Edge, Record, present
 from meteor_tasks.plugin.http import JsonObject
+from meteor_tasks.plugin.lineage import edge_columns
 
 
 class Use(NamedTuple):
@@ -65,7 +66,7 @@ class SqlColumns:
 class _Input:
     uses: set[str] = field(default_factory=set)
     deciding: set[str] = field(default_factory=set)
-    columns: list[JsonObject] = field(default_factory=list)
+    pairs: list[tuple[str, str, bool]] = field(default_factory=list)
     is_doubtful: bool = False
 
 
@@ -88,14 +89,13 @@ class Inputs:
     def make(self, name: str, used: Used) -> None:
         """One of the entity's own columns is made from these."""
         self.read(used)
-        for urn, sources in by_urn(used.columns).items():
-            counted = [it for it in sources if Use(urn, it) not in used.values]
-            self._by_urn[urn].columns.append({"name": name, "from": sources} | present(counted=counted))
+        for use in used.columns:
+            self._by_urn[use.urn].pairs.append((name, use.column, use in used.values))
 
     def add_to(self, record: Record) -> Record:
         for urn, it in sorted(self._by_urn.items()):
-            passed = {name for column in it.columns for name in column["from"]}
-            properties: JsonObject = {"columns": it.columns} if it.columns or self.is_traced else {}
+            passed = {source for _, source, _ in it.pairs}
+            properties: JsonObject = {"columns": edge_columns(it.pairs)} if it.pairs or self.is_traced else {}
             if not it.is_doubtful:
                 idle = it.uses - passed - it.deciding if self.is_traced else ()
                 properties |= {"uses": sorted(it.uses)} | present(idle=sorted(idle))

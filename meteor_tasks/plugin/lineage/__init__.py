@@ -1,7 +1,8 @@
 """The lineage kit: what a SQL query reads, and the `warehouses` key that gives those tables their URNs."""
 
+from meteor_tasks.plugin.lineage.flows import edge_columns
 from meteor_tasks.plugin.lineage.query import Query, table_key
-from meteor_tasks.plugin.lineage.script import RoutineBody, Script, Stripped, strip
+from meteor_tasks.plugin.lineage.script import RoutineBody, Script, strip
 from meteor_tasks.plugin.lineage.sql import MAX_SQL_LENGTH, column_lineage_field
 from meteor_tasks.plugin.lineage.uris import link_uri, public_uri
 from meteor_tasks.plugin.lineage.warehouses import (
@@ -22,11 +23,11 @@ __all__ = [
     "Query",
     "RoutineBody",
     "Script",
-    "Stripped",
     "TableRef",
     "ToolConnection",
     "Warehouses",
     "column_lineage_field",
+    "edge_columns",
     "from_sqlalchemy",
     "link_uri",
     "public_uri",
