@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from meteor_tasks.extractors.powerbi.names import Names
 from meteor_tasks.extractors.powerbi.reports import Field, Report, Visual
 from meteor_tasks.plugin import Context, Edge, Record, dotted, present
-from meteor_tasks.plugin.dashboards import Used, by_urn
+from meteor_tasks.plugin.dashboards import Used
 from meteor_tasks.plugin.http import JsonObject
 
 
@@ -23,10 +23,11 @@ def report_record(ctx: Context, id: str, name: str, report: Report, model: str |
             chart: JsonObject = {"urn": ctx.urn("visual", dotted(id, page.id, visual.id)), "name": _title(visual)}
             chart |= {"dashboard_urn": urn, "source": ctx.service, "page": page.name, "type": visual.type}
             chart |= {} if used.is_whole else {"unknown": ["lineage"]}
-            charts.append(chart | (_reads(used) if names else present(upstreams=model and [model])))
+            reads = {"upstreams": sorted(used.urns), "uses": used.uses}
+            charts.append(chart | (reads if names else present(upstreams=model and [model])))
         # A slicer or a click filters the page's other visuals, through the relationships between their tables.
         total.add(_joined(names, on_page))
-    uses = _reads(total)["uses"]
+    uses = total.uses
     edges = [Edge("derived_from", urn, it, {"uses": uses[it]} if it in uses else {}) for it in sorted(total.urns)]
     edges += [Edge("derived_from", urn, model, {"uses": []} if names else {})] if model else []
     record = ctx.record(urn, "report", name, {"charts": charts} | present(hidden_charts=unread), edges)
@@ -60,11 +61,6 @@ def _used(names: Names | None, report: Report, fields: Iterable[Field]) -> Used:
 def _joined(names: Names | None, used: Used) -> Used:
     used.counted |= names.keys_between(used.urns) if names else set()
     return used
-
-
-def _reads(used: Used) -> JsonObject:
-    urns, columns = sorted(used.urns), by_urn(used.columns)
-    return {"upstreams": urns, "uses": {urn: columns.get(urn, []) for urn in urns if urn not in used.doubtful}}
 
 
 def _title(visual: Visual) -> str:

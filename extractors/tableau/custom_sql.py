@@ -2,7 +2,7 @@
 
 import re
 
-from meteor_tasks.extractors.tableau.tables import connection_of, is_named, link_table
+from meteor_tasks.extractors.tableau.tables import connection_of, is_named, link_tables
 from meteor_tasks.plugin.dashboards import Reading, SqlColumns, Used
 from meteor_tasks.plugin.http import JsonObject, dig
 from meteor_tasks.plugin.lineage import Query
@@ -24,9 +24,8 @@ class CustomSql:
             self._trace(reading, database)
         if not self.reads.is_whole and about["tables"] and about["isUnsupportedCustomSql"] is False:
             # Tableau could read it, and so knows all its tables.
-            links = [link_table(reading, it) for it in about["tables"]]
-            self.reads.is_whole = all(it.is_complete for it in links)
-            self.reads.doubtful = self.reads.urns.union(*(it.urns for it in links))
+            linked = link_tables(reading, about["tables"])
+            self.reads.is_whole, self.reads.doubtful = linked.is_whole, self.reads.urns | linked.tables
 
     def _trace(self, reading: Reading, database: JsonObject) -> None:
         warehouses, connection = reading.warehouses, connection_of(database)
@@ -42,7 +41,8 @@ class CustomSql:
             # Where Tableau found the table too, it knows the connection's default schema.
             known = [it for it in self.about["tables"] if is_named(it, written)]
             if len(known) == 1:
-                urns, is_complete = link_table(reading, known[0])
+                linked = link_tables(reading, known)
+                urns, is_complete = list(linked.tables), linked.is_whole
             else:
                 urns, is_complete = warehouses.link(connection_of(database, written.schema), whole)
             self.reads.is_whole &= is_complete

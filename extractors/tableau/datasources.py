@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from meteor_tasks.extractors.tableau.custom_sql import CustomSql
 from meteor_tasks.extractors.tableau.queries import by_ids
-from meteor_tasks.extractors.tableau.tables import link_table
+from meteor_tasks.extractors.tableau.tables import link_tables
 from meteor_tasks.plugin import Rejected
 from meteor_tasks.plugin.dashboards import Reading, Use, Used
 from meteor_tasks.plugin.http import JsonObject, dig
@@ -29,10 +29,9 @@ class DataSource:
         # Tableau also lists the tables that lie behind custom SQL, and behind a published data source.
         named, behind = {id for _, id, _ in columns}, {it["id"] for sql in queries.values() for it in sql["tables"]}
         own = [it for it in about["upstreamTables"] if it["id"] in named or not (it["id"] in behind or self.parents)]
-        self._tables = {it["id"]: link_table(reading, it) for it in own}
+        self._tables = {it["id"]: link_tables(reading, [it]).tables for it in own}
         #: What every query of it reads, whichever fields it asks for.
-        self.reads = Used(is_whole=all(it.is_complete for it in self._tables.values()))
-        self.reads.tables.update(*(it.urns for it in self._tables.values()))
+        self.reads = link_tables(reading, own)
         for sql in self.queries.values():
             self.reads.add(sql.reads)
             self.reads.counted |= sql.columns.needed
@@ -65,7 +64,7 @@ class DataSource:
                 if name and table in self.queries:
                     used.values |= self.queries[table].columns.origins.get(name, set())
                 elif name and table in self._tables:
-                    used.values.update(Use(urn, name) for urn in self._tables[table].urns)
+                    used.values.update(Use(urn, name) for urn in self._tables[table])
                 else:  # It is hidden, or belongs to a virtual connection.
                     used.doubtful |= self.reads.urns
         return used

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from meteor_tasks.extractors.tableau.datasources import DataSource
-from meteor_tasks.extractors.tableau.tables import link_table
+from meteor_tasks.extractors.tableau.tables import link_tables
 from meteor_tasks.plugin import Record, present
 from meteor_tasks.plugin.dashboards import Inputs, Reading, Used, by_urn
 from meteor_tasks.plugin.http import JsonObject
@@ -70,10 +70,9 @@ def _inputs(
     inputs, about = Inputs(), source.about
     # Tableau does not say what it takes of another data source, or of the tables behind that one.
     others = {reading.ctx.urn("datasource", it["id"]) for it in about["upstreamDatasources"] if collects(it)}
-    links = [link_table(reading, it) for it in about["upstreamTables"]]
-    others |= {urn for it in links for urn in it.urns} - source.reads.urns
-    is_whole = source.reads.is_whole and all(it.is_complete for it in links)
-    inputs.read(Used(tables=others | source.reads.urns, is_whole=is_whole))
+    linked = link_tables(reading, about["upstreamTables"])
+    others |= linked.tables - source.reads.urns
+    inputs.read(Used(tables=others | source.reads.urns, is_whole=source.reads.is_whole and linked.is_whole))
     if reading.wants_columns:
         inputs.read(Used(doubtful=others))
         inputs.read(source.reads)

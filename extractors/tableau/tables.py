@@ -1,11 +1,12 @@
 """The URNs of the tables that Tableau names."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import orjson
 
-from meteor_tasks.plugin.dashboards import Reading
+from meteor_tasks.plugin.dashboards import Reading, Used
 from meteor_tasks.plugin.http import JsonObject
 from meteor_tasks.plugin.lineage import Links, TableRef, ToolConnection, from_sqlalchemy, public_uri
 from meteor_tasks.plugin.tables import service_named
@@ -15,9 +16,10 @@ _NAME = re.compile(r'\[((?:[^]]|\]\])*)\]|"([^"]*)"|`([^`]*)`|([^.]+)|\.(?=\.)')
 _OTHER_SOURCES = {"provider": "bucket:{}/{}", "filePath": "bucket:{}.{}", "connectorUrl": "table:{}.{}"}
 
 
-def link_table(reading: Reading, table: JsonObject) -> Links:
+def link_tables(reading: Reading, tables: Iterable[JsonObject]) -> Used:
     """A part warns of each table once, however many workbooks and data sources read it."""
-    return reading.memo.get(orjson.dumps(table), lambda: _link(reading, table))
+    links = [reading.memo.get(orjson.dumps(it), partial(_link, reading, it)) for it in tables]
+    return Used(tables={urn for it in links for urn in it.urns}, is_whole=all(it.is_complete for it in links))
 
 
 def connection_of(database: JsonObject, schema: str | None = None) -> ToolConnection:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from meteor_tasks.extractors.tableau.datasources import DataSource, published
 from meteor_tasks.extractors.tableau.queries import by_ids
 from meteor_tasks.extractors.tableau.records import column_name
-from meteor_tasks.extractors.tableau.tables import link_table
+from meteor_tasks.extractors.tableau.tables import link_tables
 from meteor_tasks.plugin import Permanent, Rejected, present
 from meteor_tasks.plugin.dashboards import Reading, Use, Used, by_urn
 from meteor_tasks.plugin.http import JsonObject, dig
@@ -21,11 +21,10 @@ class WorkbookLineage:
         #: What the sheets use, whether directly or through a published data source.
         self._total = Used()
         self._has_read_custom_sql = False
-        links = [link_table(reading, it) for it in workbook["upstreamTables"]]
-        reading.is_lineage_unknown |= not all(it.is_complete for it in links)
+        linked = link_tables(reading, workbook["upstreamTables"])
+        reading.is_lineage_unknown |= not linked.is_whole
         sources = workbook.get("upstreamDatasources", ())
-        listed = {urn for it in links for urn in it.urns}
-        listed |= {reading.ctx.urn("datasource", it["id"]) for it in sources if collects(it)}
+        listed = linked.tables | {reading.ctx.urn("datasource", it["id"]) for it in sources if collects(it)}
         has_unsupported_sql = workbook.get("containsUnsupportedCustomSql")
         if reading.wants_columns and (listed or sources or has_unsupported_sql):
             try:
@@ -37,7 +36,7 @@ class WorkbookLineage:
         if not is_whole and not reading.is_lineage_unknown:
             reading.count_unknown("workbooks may read more tables than were found, as through custom SQL")
         self.upstreams = sorted(listed | self._total.urns)
-        uses = _uses(self._total)
+        uses = self._total.uses
         for urn in self.upstreams:
             reading.use([urn], uses.get(urn))
 
@@ -79,7 +78,7 @@ class WorkbookLineage:
         self._total.add(direct)
         self._total.add(indirect)
         reads = present(columns=by_urn(shown.values), upstreams=sorted(direct.urns))
-        return reads | (present(uses=_uses(direct)) if direct.is_whole else {"unknown": ["lineage"]})
+        return reads | (present(uses=direct.uses) if direct.is_whole else {"unknown": ["lineage"]})
 
     def _needed(self, source: DataSource, ids: set[str]) -> Used:
         self._has_read_custom_sql |= any(it.about["isUnsupportedCustomSql"] for it in source.queries.values())
@@ -90,9 +89,3 @@ class WorkbookLineage:
         names = (column_name(source.fields[id]) for id in ids & source.fields.keys())
         doubtful = {urn} if ids - source.fields.keys() else set()
         return Used({Use(urn, name) for name in names if name}, tables={urn}, doubtful=doubtful)
-
-
-def _uses(used: Used) -> dict[str, list[str]]:
-    """The columns of each table, where they are all known."""
-    columns = by_urn(used.columns)
-    return {urn: columns.get(urn, []) for urn in sorted(used.urns - used.doubtful)}

@@ -237,15 +237,14 @@ def _add_uses(reading: Reading, edges: Sequence[Edge]) -> bool:
     if reading.is_lineage_unknown:
         # A chart that could not be read may use any column. It has already been reported.
         return False
-    lacking = 0
+    uses = reading.used.uses
     for edge in edges:
-        if (uses := reading.uses_of(edge.target_urn)) is not None:
-            edge.properties["uses"] = uses
-        else:
-            lacking += reading.is_table(edge.target_urn)
+        if edge.target_urn in uses:
+            edge.properties["uses"] = uses[edge.target_urn]
+    lacking = sum(edge.target_urn in reading.used.doubtful for edge in edges)
     words = (
         "edges to tables have no `uses`: a `*`, a template, an ambiguous name or the tool itself hides which "
         "columns are used"
     )
-    reading.ctx.warn_count(f"{words}", lacking)
+    reading.ctx.warn_count(words, lacking)
     return not lacking

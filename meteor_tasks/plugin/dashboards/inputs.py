@@ -37,6 +37,12 @@ class Used:
     def urns(self) -> set[str]:
         return self.tables | self.doubtful | {it.urn for it in self.columns}
 
+    @property
+    def uses(self) -> dict[str, list[str]]:
+        """The columns of each table, where they are all known."""
+        columns = by_urn(self.columns)
+        return {urn: columns.get(urn, []) for urn in sorted(self.urns - self.doubtful)}
+
     def add(self, other: "Used") -> None:
         self.values |= other.values
         self.counted |= other.counted

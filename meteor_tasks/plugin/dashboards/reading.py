@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from meteor_tasks.plugin.context import Context
+from meteor_tasks.plugin.dashboards.inputs import Use, Used
 from meteor_tasks.plugin.dashboards.model import Chart
 from meteor_tasks.plugin.http import HttpClient, JsonObject, Memo
 from meteor_tasks.plugin.lineage import TableRef, ToolConnection, Warehouses
@@ -47,23 +48,24 @@ class Reading:
     is_required: bool = True
     #: Whether something behind it was hidden or not understood, so that it may read more tables than were found.
     is_lineage_unknown: bool = False
-    _uses: dict[str, set[str] | None] = field(default_factory=dict)
+    #: The tables that have been linked, and their columns.
+    used: Used = field(default_factory=Used)
     _queries: dict[tuple[str, str], "ChartQuery"] = field(default_factory=dict)
 
     def of(self, urn: str) -> "Reading":
         """A new one, for another dashboard or chart of the same part."""
-        return replace(self, urn=urn, is_lineage_unknown=False, _uses={}, _queries={})
+        return replace(self, urn=urn, is_lineage_unknown=False, used=Used(), _queries={})
 
     def chart(self, read: Callable[Concatenate["Reading", P], Chart], *args: P.args, **kwargs: P.kwargs) -> Chart:
         """Call `read` with a reading of its own, so that the chart gets the `uses` of what it alone links."""
-        own = replace(self, is_lineage_unknown=False, _uses={})
+        own = replace(self, is_lineage_unknown=False, used=Used())
         chart = read(own, *args, **kwargs)
         self.is_lineage_unknown |= own.is_lineage_unknown
-        for urn, columns in own._uses.items():
-            self.use([urn], columns)
+        self.used.add(own.used)
         if not self.wants_columns or own.is_lineage_unknown:
             return chart
-        return replace(chart, uses={urn: uses for urn in chart.upstreams if (uses := own.uses_of(urn)) is not None})
+        uses = own.used.uses
+        return replace(chart, uses={urn: uses[urn] for urn in chart.upstreams if urn in uses})
 
     def find(self, path: str) -> JsonObject | None:
         """Fetch something that only this dashboard needs. Returns None if it is gone or forbidden. Forbidden fails the
@@ -138,19 +140,10 @@ class Reading:
             return None
         return query.uses({}, None).get(query.tables[0])
 
-    def use(self, urns: Iterable[str], columns: Iterable[str] | None) -> None:
+    def use(self, urns: Collection[str], columns: Iterable[str] | None) -> None:
         """Add to the columns that the dashboard uses of these tables. None says that they cannot all be known."""
-        more = None if columns is None else set(columns)
-        for urn in urns:
-            so_far = self._uses.get(urn, set())
-            self._uses[urn] = None if more is None or so_far is None else so_far | more
-
-    def uses_of(self, urn: str) -> list[str] | None:
-        columns = self._uses.get(urn)
-        return None if columns is None else sorted(columns)
-
-    def is_table(self, urn: str) -> bool:
-        return urn in self._uses
+        (self.used.doubtful if columns is None else self.used.tables).update(urns)
+        self.used.values.update(Use(urn, name) for name in columns or () for urn in urns)
 
     def count_unknown(self, words: str) -> None:
         """Mark the lineage unknown, and add one to the run's warning that has these words."""
