@@ -1,5 +1,6 @@
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from meteor_tasks.extractors.dbt.artifacts import KINDS, MISSHAPEN, SEMANTIC_KINDS, Node, Project, kind_of, setting
@@ -254,10 +255,8 @@ def _target(project: Project, warehouses: Warehouses, id: str, reads: Reads) -> 
 def _users(ctx: Context, project: Project) -> Iterator[Record]:
     users: dict[str, Node] = {}
     for id in project.ids:
-        try:
+        with suppress(*MISSHAPEN):  # The part that contains this node has reported it.
             for owner, known in owners(project, id).items():
                 users.setdefault(owner, {}).update(known)
-        except MISSHAPEN:
-            continue  # The part that contains this node has reported it.
     for owner, known in sorted(users.items()):
         yield ctx.record(ctx.urn("user", owner), "user", str(known.pop("name", owner)), known)

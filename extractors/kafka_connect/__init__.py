@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
-from marshmallow import ValidationError, fields, validates_schema
+from marshmallow import fields
 
 from meteor_tasks.extractors.kafka_connect.routes import Plan, Route, connector_of, route_record
 from meteor_tasks.extractors.kafka_connect.settings import PUBLIC_KEYS, Settings, Unclear
@@ -86,11 +86,7 @@ class KafkaConnect(RestExtractor):
         include = selection_field("include", "connectors")
         exclude = selection_field("exclude", "connectors")  # type: ignore[assignment]
         warehouses = warehouses_field()
-
-        @validates_schema
-        def _has_a_whole_login(self, data: JsonObject, **_: object) -> None:
-            if bool(data.get("username")) != bool(data.get("password")):
-                raise ValidationError("and username must be given together", "password")
+        logins = [("username", "password"), ("host",)]  # Most need no login.
 
     def auth(self) -> Auth | None:
         return Basic(self.config["username"], self.config["password"]) if self.config.get("username") else None

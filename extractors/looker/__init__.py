@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
 
-from marshmallow import ValidationError, fields, validates_schema
+from marshmallow import fields
 
 from meteor_tasks.extractors.looker.content import Content, path_of
 from meteor_tasks.extractors.looker.files import ModelFiles, Projects
@@ -123,12 +123,7 @@ class Looker(ChartsExtractor):
         host = Url(schemes=("http", "https"), metadata={"doc": "Looker's URL, to read dashboards and looks."})
         client_id = fields.String(metadata={"doc": "The client ID of an API key."})
         client_secret = Secret(metadata={"doc": "Its secret."})
-
-        @validates_schema
-        def _has_whole_login(self, data: dict[str, Any], **_: Any) -> None:
-            keys = ("host", "client_id", "client_secret")
-            if (given := [key for key in keys if data.get(key)]) and (absent := [it for it in keys if it not in given]):
-                raise ValidationError(f"goes with {' and '.join(absent)}", field_name=given[0])
+        logins = [("host", "client_id", "client_secret"), ("path",)]
 
     #: Set by `extract`, of which a run has only one.
     _content: Content

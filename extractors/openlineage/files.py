@@ -51,18 +51,19 @@ def _on_disk(ctx: Context, path: Path) -> Iterator[tuple[str, Path]]:
 def _in_bucket(ctx: Context, url: str, config: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
     location = Location.parse(url)
     assert location
-    with closing(bucket_at(ctx, location, config)) as bucket, tempfile.TemporaryDirectory() as folder:
+    bucket, prefix = bucket_at(ctx, location, config), location.path[1:]
+    with closing(bucket.client), tempfile.TemporaryDirectory() as folder:
 
         def fetch(numbered: tuple[int, str]) -> tuple[str, Path | None]:
             name, file = str(location._replace(path=f"/{numbered[1]}")), Path(folder, str(numbered[0]))
             try:
-                bucket.fetch(numbered[1], file)
+                ctx.retry(lambda: bucket.fetch(numbered[1], file))
             except (Permanent, Rejected) as error:
                 ctx.skip(name, error)
                 return name, None
             return name, file
 
-        keys, start = bucket.keys(prefix := location.path[1:]), f"{prefix}/".lstrip("/")
+        keys, start = ctx.retry(lambda: sorted(bucket.keys(prefix))), f"{prefix}/".lstrip("/")
         inside = [key.removeprefix(start) for key in keys if key.startswith(start) and not key.endswith("/")]
         keys = [prefix] if prefix in keys else [start + name for name in _of_events(ctx, inside)]
         for name, file in parallel_map(fetch, enumerate(keys), config["concurrency"]):

@@ -78,7 +78,7 @@ class Sources:
         if family := _PROTOCOLS.get(dig(it, "connectionDetails.protocol")):
             server, database = (dig(it, f"connectionDetails.address.{key}") for key in ("server", "database"))
         else:
-            known = _settings(it.get("connectionString"))
+            known = settings_in(it.get("connectionString"))
             if not _SQL_SERVER_PROVIDER.search(f"{known.get('provider')} {it.get('provider')}"):
                 return UNKNOWN
             family, server = "Sql", known.get("data source") or known.get("server")
@@ -143,11 +143,11 @@ class Sources:
 
 def _odbc_name(settings: Value) -> str | None:
     """The DSN, or else the server. The other settings may hold a password."""
-    known = _settings(settings)
+    known = settings_in(settings)
     return known.get("dsn") or known.get("server") or known.get("host")
 
 
-def _settings(given: Value) -> dict[str, str]:
+def settings_in(given: Value) -> dict[str, str]:
     """Of a connection string, or of a record."""
     pairs = _SETTING.findall(given) if isinstance(given, str) else given.items() if isinstance(given, dict) else []
     return {key.strip().lower(): value.strip(" {}\"'") for key, value in pairs if isinstance(value, str)}

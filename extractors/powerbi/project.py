@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from meteor_tasks.extractors.powerbi.files import MAX_FILE_BYTES, read_json
-from meteor_tasks.extractors.powerbi.m_sources import Sources
+from meteor_tasks.extractors.powerbi.m_sources import Sources, settings_in
 from meteor_tasks.extractors.powerbi.model import Model
 from meteor_tasks.extractors.powerbi.model_records import model_record, table_and_measure_records
 from meteor_tasks.extractors.powerbi.names import Names
@@ -23,7 +23,6 @@ _MODEL_FILES = {"definition.pbism", "definition.pbidataset", "model.tmdl"}
 _MODEL_FOLDERS = (".SemanticModel", ".Dataset")
 _MODEL_PARTS = {"definition", "model.bim"}
 _REPORT_PARTS = {"definition", "report.json"}
-_SETTING = re.compile(r'(?:^|;)([^=;]+)=("[^"]*"|[^;]*)')
 
 
 class Project:
@@ -123,8 +122,7 @@ def _reference(report: Path) -> JsonObject:
 
 def _published_as(reference: JsonObject) -> tuple[str | None, str | None]:
     """The id and the name that a report's model has in the service."""
-    pairs = _SETTING.findall(dig(reference, "byConnection.connectionString") or "")
-    settings = {key.strip().lower(): value.strip(' "') for key, value in pairs}
+    settings = settings_in(dig(reference, "byConnection.connectionString"))
     id = settings.get("semanticmodelid") or dig(reference, "byConnection.pbiModelDatabaseName")
     return id, settings.get("initial catalog")
 

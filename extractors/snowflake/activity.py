@@ -1,11 +1,11 @@
 """What fills and reads the tables, from the views of `SNOWFLAKE.ACCOUNT_USAGE`."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -20,8 +20,6 @@ from meteor_tasks.plugin.tables import (
     query_deadline,
     query_log_days,
 )
-
-T = TypeVar("T")
 
 GRANT = "run GRANT DATABASE ROLE SNOWFLAKE.GOVERNANCE_VIEWER TO ROLE for the role that connects"
 _NO_ACCESS_HISTORY = f"ACCOUNT_USAGE.ACCESS_HISTORY is empty or closed. It takes the Enterprise Edition; {GRANT}"
@@ -182,24 +180,23 @@ def _time(seconds: Any) -> datetime:
 def _rows(ctx: Context, config: Mapping[str, Any], query: str) -> Iterator[tuple[Any, ...]]:
     """The connector fetches a large result piece by piece, as it is read."""
     login_seconds, query_seconds = server.timeouts(config)
-
-    def within_timeout(call: Callable[[], T]) -> T:
-        with query_deadline(ctx, query_seconds, None):
-            return call()
-
-    connect = partial(_classified, partial(server.connect, ctx, config))
+    connect = _classified()(partial(server.connect, ctx, config))
     connection: Any = connect_when_free(ctx, connect, login_seconds)
     with closing(connection), closing(connection.cursor()) as cursor:
-        run = partial(cursor.execute, query.format(days=query_log_days(config)))
-        _classified(partial(within_timeout, run), quotes_from=_ABOUT_A_VALUE)
-        while rows := _classified(partial(within_timeout, partial(cursor.fetchmany, 1000)), quotes_from=-1):
+        with _classified(quotes_from=_ABOUT_A_VALUE), query_deadline(ctx, query_seconds, None):
+            cursor.execute(query.format(days=query_log_days(config)))
+        while True:
+            with _classified(quotes_from=-1), query_deadline(ctx, query_seconds, None):
+                if not (rows := cursor.fetchmany(1000)):
+                    return
             yield from rows
 
 
-def _classified(call: Callable[[], T], quotes_from: int | None = None) -> T:
+@contextmanager
+def _classified(quotes_from: int | None = None) -> Iterator[None]:
     """The message of an error whose number is at least `quotes_from` may hold a logged statement, and is left out."""
     try:
-        return call()
+        yield
     except PluginError:
         raise
     except Exception as error:
