@@ -47,10 +47,9 @@ class Route:
     def original(self, schema: str, table: str) -> Links:
         if not self.is_from_database:
             return Links([], True)
-        if self.source.engine != "mongodb":
-            return self.warehouses.link(self.source, TableRef(None, schema, table))
-        urns, is_complete = self.warehouses.link(self.source, TableRef(schema, None, table))
-        return Links([urn.replace(":table:", ":collection:", 1) for urn in urns], is_complete)
+        if self.source.engine == "mongodb":
+            return self.warehouses.link_other(self.source, "collection", f"{schema}.{table}")
+        return self.warehouses.link(self.source, TableRef(None, schema, table))
 
     def copy_schema(self, key: str, schema: JsonObject) -> str:
         """A database's schemas get the connection's name as a prefix, which `name_in_destination` may leave out."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from meteor_tasks.plugin import Context, Edge, Record
-from meteor_tasks.plugin.catalogs import JsonObject, parse_urn
+from meteor_tasks.plugin.catalogs import JsonObject
 from meteor_tasks.plugin.lineage import Query, TableRef, ToolConnection, Warehouses
 
 #: The field of Debezium's envelope that holds the row.
@@ -51,17 +51,11 @@ def route_record(
             tables = {whole: traced.get(table, {}) for table, whole in warehouses.tables_of(connection, query).items()}
             record.mark_unknown(*query.unknown)
         ends += [(warehouses.urn(connection, table), columns) for table, columns in tables.items()]
-    topic = _topic_urn(warehouses, kafka, route.topic)
     on_topic = {"same_columns_in": ENVELOPE} if same and route.is_wrapped else same
-    inputs, outputs = (ends, [(topic, on_topic)]) if is_source else ([(topic, on_topic)], ends)
+    topics = [(it, on_topic) for it in warehouses.link_other(kafka, "topic", route.topic).urns]
+    inputs, outputs = (ends, topics) if is_source else (topics, ends)
     for type, side in (("derived_from", inputs), ("generates", outputs)):
         record.edges += [Edge(type, urn, end, dict(columns)) for end, columns in side if end]
-    if not (topic and ends and all(end for end, _ in ends)):
+    if not (topics and ends and all(end for end, _ in ends)):
         record.mark_unknown("lineage")
     return record if same else record.mark_unknown("column_lineage")
-
-
-def _topic_urn(warehouses: Warehouses, kafka: ToolConnection, topic: str) -> str | None:
-    """`warehouses` names tables. A topic has the scope that one would have."""
-    table = parse_urn(warehouses.urn(kafka, TableRef("kafka", None, topic)) or "")
-    return str(table._replace(kind="topic", id=topic)) if table else None

@@ -21,13 +21,12 @@ class Connections:
 
     def __init__(self, ctx: Context, config: Mapping[str, Any], described: list[JsonObject]) -> None:
         self.warehouses = Warehouses(ctx, config)
-        self._services = {it.get("connection", "").lower(): it["service"] for it in config["warehouses"]}
         self._described = {it["name"].lower(): it for it in described}
 
     def get(self, name: str) -> ToolConnection:
         """Its engine is empty if it is not known."""
         it = self._described.get(name.lower(), {})
-        dialect, stated = it.get("dialect_name") or "", self._services.get(name.lower()) if name else None
+        dialect, stated = it.get("dialect_name") or "", self.warehouses.stated_service(name)
         engine = next((service for service in _SERVICES if service in dialect), stated or dialect)
         # A user attribute may replace any of these for each user.
         it = {key: value for key, value in it.items() if key not in (it.get("user_attribute_fields") or ())}

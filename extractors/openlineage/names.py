@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from meteor_tasks.plugin import Context
-from meteor_tasks.plugin.catalogs import parse_urn, service_named
+from meteor_tasks.plugin.catalogs import service_named
 from meteor_tasks.plugin.lineage import Links, TableRef, ToolConnection, Warehouses, from_sqlalchemy, public_uri
 from meteor_tasks.plugin.storage import Location
 
@@ -57,9 +57,7 @@ class Linker:
         if "://" in start and (location := Location.parse(f"{start}/{dataset.name}")):
             return Links([location._replace(path=_table_folder(location.path)).urn], True)
         if kind := _KINDS.get(connection.engine):
-            # `warehouses` names tables. These have the scope that one would have.
-            table = parse_urn(self._warehouses.urn(connection, TableRef(kind, None, dataset.name)) or "")
-            return Links([str(table._replace(kind=kind, id=dataset.name))] if table else [], bool(table))
+            return self._warehouses.link_other(connection, kind, dataset.name)
         if connection.holds_tables or self._warehouses.has_own_entry(connection):
             return self._table(dataset)
         return self._unlinked(connection, "if they are tables, add the namespace to `warehouses`")

@@ -52,7 +52,6 @@ class Place:
 class Sources:
     def __init__(self, ctx: Context, config: Mapping[str, Any]) -> None:
         self._ctx, self._warehouses = ctx, Warehouses(ctx, config)
-        self._services = {it.get("connection", "").lower(): it["service"] for it in config["warehouses"]}
 
     def connect(self, function: str, arguments: list[Value], urn: str) -> Value:
         """`urn` is that of the model's table, for warnings."""
@@ -60,7 +59,7 @@ class Sources:
         server, second = [*arguments, None, None][:2]
         if engine == "odbc":
             server = _odbc_name(server)
-            engine = self._services.get(server.lower(), engine) if server else engine
+            engine = self._warehouses.stated_service(server or "") or engine
         server = "bigquery" if engine == "bigquery" and not isinstance(server, str) else server
         database = second if lists == "schema" and engine != "oracle" else None
         if not isinstance(server, str) or not server or not isinstance(database, str | None):
@@ -134,7 +133,7 @@ class Sources:
 
     def _lakehouse(self, id: str) -> Place:
         """Fabric's id does not tell the database's name, so only an entry for this very id links its tables."""
-        return Place(ToolConnection(id, self._services.get(id.lower(), "lakehouse")), "schema")
+        return Place(ToolConnection(id, self._warehouses.stated_service(id) or "lakehouse"), "schema")
 
     def _table(self, connection: ToolConnection, table: TableRef) -> Data:
         urns, is_complete = self._warehouses.link(connection, table)

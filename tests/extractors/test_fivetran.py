@@ -103,6 +103,13 @@ def test_tables_are_named_as_their_own_extractors_do(config, fivetran, service, 
     assert ends(run_extractor(Fivetran, config).records[1]) == [f"urn:{engine}:app:{original}", f"{RAW}{copy}.ITEMS"]
 
 
+def test_a_dot_in_the_name_of_a_collection_is_not_quoted(config, fivetran):
+    fivetran.connections = {"shop_id": connection("shop_id", "shop", "mongo")}
+    fivetran.schemas["shop_id"] = {"docs": schema("shop_docs", **{"fs.files": synced("fs_files")})}
+    config["warehouses"][0]["service"] = "mongodb"
+    assert ends(run_extractor(Fivetran, config).records[1])[0] == "urn:mongodb:app:collection:docs.fs.files"
+
+
 def test_source_naming_keeps_every_name(config, fivetran):
     fivetran.connections["shop_id"]["destination_schema_names"] = "SOURCE_NAMING"
     fivetran.schemas["shop_id"] = {"public": schema("public", orders=synced("orders"))}

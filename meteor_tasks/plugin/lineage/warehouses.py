@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from marshmallow import ValidationError, fields, validate, validates_schema
 
 from meteor_tasks.model.services import SERVICES, Service, service_named
-from meteor_tasks.model.urns import table_urn
+from meteor_tasks.model.urns import parse_urn, table_urn
 from meteor_tasks.plugin.config import BaseConfig
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.lineage.query import Query
@@ -166,6 +166,16 @@ class Warehouses:
         if urn := self.urn(connection, table):
             return Links([urn], True)
         return Links([], _is_system(self._service(connection), self._completed(connection, table)))
+
+    def link_other(self, connection: ToolConnection, kind: str, id: str) -> Links:
+        """For a dataset that is no table, such as a `topic` or a `collection`. It has the scope that a table would."""
+        table = parse_urn(self.urn(connection, TableRef(kind, None, id)) or "")
+        return Links([str(table._replace(kind=kind, id=id))] if table else [], bool(table))
+
+    def stated_service(self, name: str) -> str | None:
+        """For a tool that does not know a connection's engine: the service of the entry that has this name."""
+        named = (it for it in self._entries if name and it.get("connection", "").lower() == name.lower())
+        return next((it["service"] for it in named), None)
 
     def has_own_entry(self, connection: ToolConnection) -> bool:
         """Whether an entry names this very connection."""
