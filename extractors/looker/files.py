@@ -1,6 +1,7 @@
 """Finds the models of LookML projects, and the files that each includes, with their constants filled in."""
 
 import glob
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 
 from meteor_tasks.plugin import Context, Permanent, read_text
 from meteor_tasks.plugin.lineage import TEMPLATED
+from meteor_tasks.plugin.storage import unreadable
 
 Block = dict[str, Any]
 
@@ -39,9 +41,15 @@ class Projects:
     def __init__(self, ctx: Context, config: Mapping[str, Any]) -> None:
         self._ctx, self._attributes = ctx, config["user_attributes"]
         self._roots: dict[str, Path] = {"": config["path"], **config["other_projects"]}
+        self._closed: list[OSError] = []
         for root in self._roots.values():
             if not root.is_dir():
                 raise Permanent(f"{root} is not a folder; give the folder of a LookML project")
+            # `glob` silently skips a folder that it cannot list, which may hold any model or refine any view.
+            for _, folders, _ in os.walk(root, onerror=self._closed.append):
+                folders[:] = [it for it in folders if not it.startswith(".")]
+        for error in self._closed:
+            ctx.skip("a folder", unreadable(Path(error.filename), error))
         self._find, self._load = cache(self._find_files), cache(self._load_file)
         self._constants = self._read_constants(config["constants"])
 
@@ -54,7 +62,7 @@ class Projects:
         if not found:
             raise Permanent(f"{self._roots['']} holds no *{_MODEL} file, which says what connection its views use")
         for name, (project, path) in sorted(found.items()):
-            self._include(model := ModelFiles(name), project, path, set())
+            self._include(model := ModelFiles(name, is_damaged=bool(self._closed)), project, path, set())
             if model.files == [{}]:
                 model.absent.add("nothing: its file is empty")
             yield model

@@ -1,5 +1,6 @@
 """Reads a project's files. An error names the file, and quotes nothing of it."""
 
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import orjson
@@ -8,6 +9,15 @@ from meteor_tasks.plugin import Rejected, read_text
 from meteor_tasks.plugin.http import JsonObject
 
 MAX_FILE_BYTES = 256 * 2**20
+
+
+def files_in(folder: Path, suffix: str, skipped: Collection[str] = ()) -> Iterator[Path]:
+    """At any depth, outside the `skipped` folders. Unlike `rglob`, it raises for a folder that cannot be read."""
+    for path in sorted(it for it in folder.iterdir() if not it.name.startswith(".")):
+        if path.suffix == suffix:
+            yield path
+        elif path.is_dir() and path.name not in skipped:
+            yield from files_in(path, suffix, skipped)
 
 
 def read_json(path: Path) -> JsonObject:

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from meteor_tasks.extractors.powerbi.files import MAX_FILE_BYTES, read_json
+from meteor_tasks.extractors.powerbi.files import MAX_FILE_BYTES, files_in, read_json
 from meteor_tasks.extractors.powerbi.m_sources import Sources, settings_in
 from meteor_tasks.extractors.powerbi.model import Model
 from meteor_tasks.extractors.powerbi.model_records import model_record, table_and_measure_records
@@ -132,16 +132,9 @@ def _definition(path: Path) -> JsonObject:
     if bim.exists():
         model: JsonObject = read_json(bim)["model"]
         return model
-    files = list(_tmdl_files(path / "definition" if (path / "definition").exists() else path))
+    folder = path / "definition" if (path / "definition").exists() else path
+    # Translations are large, and hold no lineage.
+    files = list(files_in(folder, ".tmdl", skipped=("cultures", "TMDLScripts")))
     if not files:
         raise Rejected(f"{path} has neither TMDL files nor a model.bim")
     return read_tmdl((str(it), read_text(it, MAX_FILE_BYTES)) for it in files)
-
-
-def _tmdl_files(folder: Path) -> Iterator[Path]:
-    """Unlike `rglob`, it raises for a folder that cannot be read. Translations are large, and hold no lineage."""
-    for path in sorted(it for it in folder.iterdir() if not it.name.startswith(".")):
-        if path.suffix == ".tmdl":
-            yield path
-        elif path.is_dir() and path.name not in ("cultures", "TMDLScripts"):
-            yield from _tmdl_files(path)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from meteor_tasks.extractors.powerbi.files import read_json
+from meteor_tasks.extractors.powerbi.files import files_in, read_json
 from meteor_tasks.extractors.powerbi.model import Measure, measure_of
 from meteor_tasks.plugin import Context, Permanent, Rejected
 from meteor_tasks.plugin.dashboards import known_form
@@ -70,7 +70,8 @@ def read_report(ctx: Context, folder: Path) -> Report:
 
 def _folders_in(folder: Path) -> list[Path]:
     """Git and Power BI leave the empty folder of a page or a visual that was deleted."""
-    return sorted(it for it in folder.iterdir() if it.is_dir() and any(it.rglob("*.json"))) if folder.exists() else []
+    inside = folder.iterdir() if folder.exists() else ()
+    return sorted(it for it in inside if it.is_dir() and any(files_in(it, ".json")))
 
 
 def _page(ctx: Context, folder: Path) -> Page:

@@ -10,6 +10,7 @@ from meteor_tasks.plugin import Permanent
 from meteor_tasks.testing import run_extractor, run_removals
 from tests.extractors.fake_looker import PROJECT, write_project
 from tests.extractors.impacts import impact, table
+from tests.support.closed_folder import close_folder
 
 VIEW, TABLE = "urn:looker:test:lookml_view:shop.", "urn:postgres:prod:table:shop."
 
@@ -212,6 +213,15 @@ def test_a_broken_file_is_named_with_its_line_and_nothing_is_removed(config, tex
     assert [bool(re.search(r"users.view.lkml:3: \w", it)) for it in outcome.errors] == [True]
     assert all("lineage" in it.unknown for it in outcome.records)
     assert list(edges(outcome, "orders")) == ["sales.orders"]
+    assert run_removals(Looker, config, before)[0] == []
+
+
+def test_a_folder_that_cannot_be_listed_is_named_and_nothing_is_removed(config, read, monkeypatch):
+    before = read('include: "/more/*" explore: v {} view: v {}', {"more/w.lkml": "explore: w {} view: w {}"})
+    close_folder(monkeypatch, config["path"] / "more")
+    outcome = run_extractor(Looker, config)
+    assert [bool(re.search("lookml/more .*Permission denied", it)) for it in outcome.errors] == [True]
+    assert outcome.records and all("lineage" in it.unknown for it in outcome.records)
     assert run_removals(Looker, config, before)[0] == []
 
 

@@ -23,6 +23,7 @@ from tests.sinks.catalog_records import dataset
 from tests.sinks.fake_datahub import FakeDataHub
 from tests.sinks.fake_marquez import FakeMarquez
 from tests.sinks.fake_openmetadata import FakeOpenMetadata
+from tests.support.closed_folder import close_folder
 
 BI, SHOP = "urn:powerbi:test:", "urn:postgres:prod:table:shop."
 SALES, PEOPLE = f"{BI}model_table:Shop.Sales", f"{BI}model_table:Shop.People"
@@ -219,6 +220,13 @@ def test_a_name_that_the_model_lacks_or_has_twice_is_not_guessed(star):
     assert records[f"{BI}measure:Shop.Extra.Gone"].unknown == records[f"{BI}report:Shop"].unknown == ["lineage"]
     either = records[f"{BI}measure:Shop.Extra.Either"]
     assert either.unknown == ["column_lineage"] and [it.properties for it in either.edges] == [{}, {}]
+
+
+def test_a_visual_whose_folder_cannot_be_listed_is_not_taken_for_deleted(tmp_path, monkeypatch):
+    close_folder(monkeypatch, write_project(tmp_path) / "Shop.Report/definition/pages/main/visuals/v0")
+    outcome = run(tmp_path)
+    assert ["Permission denied" in it and "visuals/v0" in it for it in outcome.errors] == [True]
+    assert SALES in outcome.by_urn and f"{BI}report:Shop" not in outcome.by_urn
 
 
 def test_a_file_that_cannot_be_read_is_named_and_the_rest_arrives(tmp_path):
