@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from meteor_tasks.plugin import Context, Edge, Record
 from meteor_tasks.plugin.catalogs import JsonObject
 from meteor_tasks.plugin.lineage import Query, TableRef, ToolConnection, Warehouses
+from meteor_tasks.plugin.tables import merged
 
 #: The field of Debezium's envelope that holds the row.
 ENVELOPE = "after"
@@ -48,7 +49,10 @@ def route_record(
         if route.query:
             query = Query(ctx, urn, route.query, warehouses.dialect(connection))
             traced = query.column_lineage({}, runs_again=True)
-            tables = {whole: traced.get(table, {}) for table, whole in warehouses.tables_of(connection, query).items()}
+            for table, whole in warehouses.tables_of(connection, query).items():
+                # `orders` and `public.orders` may be one table.
+                own = traced.get(table, {})
+                tables[whole] = merged([tables[whole], own]) if whole in tables else own
             record.mark_unknown(*query.unknown)
         ends += [(warehouses.urn(connection, table), columns) for table, columns in tables.items()]
     on_topic = {"same_columns_in": ENVELOPE} if same and route.is_wrapped else same

@@ -175,6 +175,12 @@ def test_each_topic_is_linked_to_its_own_table_or_left_unknown(connect, config, 
         assert ("lineage" in connect.record(f"c/{topic}").unknown) == (not ends)
 
 
+def test_a_query_that_names_one_table_in_two_ways_uses_the_columns_of_both(connect):
+    query = "select a.id, b.total from t as a join public.t as b on a.parent = b.key"
+    connect.add("c", JDBC_SOURCE | {"query": query}).run()
+    assert connect.columns("c/j-")[0]["uses"] == ["id", "key", "parent", "total"]
+
+
 @pytest.mark.parametrize(
     ("more", "columns"),
     [
