@@ -221,3 +221,7 @@ def test_shards_and_their_wildcards_link_to_the_group(written, linked):
     warehouses, _ = make({"service": "bigquery", "group_shards": True})
     links = link_sql(warehouses, ToolConnection("x", "bigquery"), f"SELECT 1 FROM `p.d.{written}`")
     assert links == (([f"urn:bigquery:p:table:p:d.{linked}"], True) if linked else ([], False))
+
+
+def test_a_connection_of_unknown_engine_does_not_take_another_services_entry():
+    assert make(PROD)[0].link(ToolConnection("x", "", database="shop"), ORDERS) == Links([], False)

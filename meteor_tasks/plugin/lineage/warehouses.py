@@ -219,11 +219,12 @@ class Warehouses:
     def _find_entry(self, connection: ToolConnection) -> dict[str, str]:
         general = {entry["service"]: entry for entry in self._entries if not entry.get("connection")}
         names = [str(name) for name in (connection.name, connection.id) if name]
+        engine = connection.service or None  # An unknown one must not match an empty `reached_as`.
         candidates = [
             *(entry for entry in self._entries if entry.get("connection") == connection.name),
             *(it for name in names for it in self._entries if it.get("connection", "").lower() == name.lower()),
-            *(entry for service, entry in general.items() if service == connection.service),
-            *(entry for service, entry in general.items() if service_named(service).reached_as == connection.service),
+            *(entry for service, entry in general.items() if service == engine),
+            *(entry for service, entry in general.items() if service_named(service).reached_as == engine),
         ]
         return candidates[0] if candidates else {}
 
