@@ -239,7 +239,7 @@ class Databricks(LakeExtractor):
                 yield from lineage.records(reader.warehouse, part["lineage"], days)
                 return
             every = recorded.dashboards(reader.warehouse, days)
-            ids = sorted(id for id, shown in every.items() if any(map(self.collects, shown.tables)))
+            ids = sorted(id for id, shown in every.items() if lineage.collects_any(shown.sources))
             names = reader.dashboard_names() if ids else {}
             yield from (lineage.dashboard(id, names.get(id) or f"dashboard {id}", every[id]) for id in ids)
 

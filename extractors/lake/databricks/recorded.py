@@ -1,7 +1,7 @@
 """What Unity Catalog records in its system tables: lineage, reads and tags."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -37,21 +37,15 @@ _TAGS = """SELECT DISTINCT concat_ws('.', catalog_name, schema_name, table_name)
 
 
 @dataclass
-class _Flow:
-    """All that one job or notebook has put into one target."""
+class Flow:
+    """All that one job or notebook has put into one target, or that one dashboard has shown."""
 
     last_run: int = 0
     #: By source: each column of the target, with one that it is made from.
     sources: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
 
-
-@dataclass
-class Shown:
-    """What a dashboard has read."""
-
-    last_read: int = 0
-    #: The columns of each table.
-    tables: dict[TableName, set[str]] = field(default_factory=dict)
+    def add(self, source: str, ran: int) -> None:
+        self.sources[source], self.last_run = set(), max(self.last_run, ran)
 
 
 def name_of(full_name: str) -> TableName | None:
@@ -65,19 +59,19 @@ def reads(warehouse: Warehouse, days: int) -> Iterator[tuple[TableName, int, dat
             yield name, int(events), datetime.fromtimestamp(int(last), UTC)
 
 
-def dashboards(warehouse: Warehouse, days: int) -> dict[str, Shown]:
+def dashboards(warehouse: Warehouse, days: int) -> dict[str, Flow]:
     """By id, each that read a table."""
-    found: dict[str, Shown] = defaultdict(Shown)
+    found: dict[str, Flow] = defaultdict(Flow)
     key = "entity_id, source_table_full_name, column_name"
     query = _SHOWN.format(days=days, view="table_lineage", column="''", condition="direct_access IS NOT FALSE")
     for id, full_name, _, last in warehouse.rows(query, key, _GRANT):
-        if name := name_of(full_name):
-            found[id].tables[name], found[id].last_read = set(), max(found[id].last_read, int(last))
+        if name_of(full_name):
+            found[id].add(full_name, int(last))
     column = "source_column_name"
     query = _SHOWN.format(days=days, view="column_lineage", column=column, condition=f"{column} IS NOT NULL")
     for id, full_name, column, _ in warehouse.rows(query, key, _GRANT) if found else ():
-        if id in found and (name := name_of(full_name)) in found[id].tables:
-            found[id].tables[name].add(column)
+        if id in found and full_name in found[id].sources:
+            found[id].sources[full_name].add((column, column))
     return found
 
 
@@ -103,42 +97,42 @@ class Lineage:
     ) -> None:
         self._ctx, self._collects, self._urn_of = ctx, collects, urn_of
 
+    def collects_any(self, places: Iterable[str]) -> bool:
+        return any(map(self._collects, filter(None, map(name_of, places))))
+
     def records(self, warehouse: Warehouse, catalog: str, days: int) -> Iterator[Record]:
-        flows: dict[tuple[str, str, str], _Flow] = defaultdict(_Flow)
+        flows: dict[tuple[str, str, str], Flow] = defaultdict(Flow)
         for writer, id, target, source, last_run in warehouse.rows(
             _TABLES.format(days=days), _FLOW_KEY, _GRANT, catalog=catalog
         ):
             if target and source and source != target:
-                flow = flows[writer, id, _folder(target)]
-                flow.last_run = max(flow.last_run, int(last_run))
-                flow.sources[_folder(source)] = set()
+                flows[writer, id, _folder(target)].add(_folder(source), int(last_run))
         for writer, id, target, source, column, origin in warehouse.rows(
             _COLUMNS.format(days=days), f"{_FLOW_KEY}, target_column_name, source_column_name", _GRANT, catalog=catalog
         ):
             if (known := flows.get((writer, id, _folder(target or "")))) and _folder(source or "") in known.sources:
                 known.sources[_folder(source)].add((column, origin))
         for (writer, id, target), flow in sorted(flows.items()):
-            tables = filter(None, map(name_of, [target] if name_of(target) else flow.sources))
-            if any(map(self._collects, tables)) and (into := self._urn(target)):
+            if self.collects_any([target] if name_of(target) else flow.sources) and (into := self._urn(target)):
                 name = f"{writer.lower() or 'query'} {id}".strip() + f" into {target}"
                 fill = Fill(name, into, datetime.fromtimestamp(flow.last_run, UTC), catalog)
                 paths = self._add_sources(fill, flow)
                 yield fill.record(self._ctx, **present(run_by=writer.lower(), run_by_id=id, paths=paths))
 
-    def dashboard(self, id: str, name: str, shown: Shown) -> Record:
+    def dashboard(self, id: str, name: str, shown: Flow) -> Record:
         """Its edges have no `uses`: a chart that nobody opened in that time has read nothing."""
-        urn, last_used = self._ctx.urn("dashboard", id), stamp(datetime.fromtimestamp(shown.last_read, UTC))
+        urn, last_used = self._ctx.urn("dashboard", id), stamp(datetime.fromtimestamp(shown.last_run, UTC))
         record = self._ctx.record(urn, "dashboard", name, {"id": id, "profile": {"last_used": last_used}})
-        for table, columns in sorted(shown.tables.items()):
-            if target := self._urn_of(table):
-                flows = [{"name": column, "from": [column]} for column in sorted(columns)]
+        for table, pairs in sorted(shown.sources.items()):
+            if target := self._urn(table):
+                flows = edge_columns((*pair, True) for pair in sorted(pairs))
                 record.edges.append(Edge("derived_from", urn, target, present(columns=flows)))
             else:
                 record.mark_unknown("lineage")
                 self._ctx.warn_count(_UNLINKED)
         return record
 
-    def _add_sources(self, fill: Fill, flow: _Flow) -> list[str]:
+    def _add_sources(self, fill: Fill, flow: Flow) -> list[str]:
         """Returns the paths that are in no bucket."""
         paths = []
         for source, made in sorted(flow.sources.items()):
