@@ -225,3 +225,10 @@ def test_shards_and_their_wildcards_link_to_the_group(written, linked):
 
 def test_a_connection_of_unknown_engine_does_not_take_another_services_entry():
     assert make(PROD)[0].link(ToolConnection("x", "", database="shop"), ORDERS) == Links([], False)
+
+
+@pytest.mark.parametrize(
+    "table", ["p.d.INFORMATION_SCHEMA.TABLES", "p.`region-us`.INFORMATION_SCHEMA.JOBS", "p.d.__TABLES__"]
+)
+def test_bigquerys_own_views_get_no_edge(table):
+    assert link_sql(make()[0], ToolConnection("x", "bigquery"), f"SELECT 1 FROM {table}") == ([], True)

@@ -272,6 +272,8 @@ def _is_system(service: Service, table: TableRef) -> bool:
     # Extensions such as pg_stat_statements put their views in `public`.
     if table.schema == "public" and _is_named_as_in_pg_catalog(service, table):
         return True
+    if service.name == "bigquery" and table.name.upper().startswith(("INFORMATION_SCHEMA.", "__TABLES_")):
+        return True
     return service.is_system_database(table.database or "") or service.is_system_schema(table.schema or "")
 
 
