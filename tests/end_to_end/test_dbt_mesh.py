@@ -75,7 +75,7 @@ def test_another_projects_model_is_only_linked_to(outcome):
     (edge,) = [edge for edge in orders.edges if edge.target_urn == customers]
     assert edge.properties["target_table"] == "urn:postgres:prod:table:dw.core.customers"
     # `dbt parse` writes no compiled SQL, which may read further tables.
-    assert orders.unknown == ["columns", "lineage"]
+    assert orders.unknown == ["column_lineage", "columns", "lineage"]
     assert ["use the manifest of `dbt compile`" in warning for warning in outcome.warnings] == [True]
 
 
