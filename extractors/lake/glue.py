@@ -1,7 +1,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
 from marshmallow import fields, validate
@@ -99,16 +98,23 @@ class _Glue(LakeReader):
 
     def describe(self, names: list[TableName]) -> Mapping[TableName, LakeTable | Inaccessible]:
         """A page holds 100 whole tables, so listing their database is far quicker than asking for each."""
-        database, asked = names[0].database, set(names)
         try:
-            listed = self._items("get_tables", "TableList", DatabaseName=database)
-            # Not by the reply's `DatabaseName`, which for a resource link is that of its target.
-            replies = ((name, it) for it in listed if (name := TableName(database, "", it["Name"])) in asked)
-            own = islice(replies, len(asked))
-            self.described |= parallel_map(lambda it: (it[0], self._describe(*it)), own, self.concurrency)
+            self.described |= parallel_map(
+                lambda it: (it[0], self._describe(*it)), self._paged(names), self.concurrency
+            )
         except Inaccessible as error:
             return dict.fromkeys(names, error)
         return self.described
+
+    def _paged(self, names: list[TableName]) -> Iterator[tuple[TableName, dict[str, Any]]]:
+        database, missing = names[0].database, set(names)
+        for reply in self._items("get_tables", "TableList", DatabaseName=database):
+            # Not by the reply's `DatabaseName`, which for a resource link is that of its target.
+            if (name := TableName(database, "", reply["Name"])) in missing:
+                missing.remove(name)
+                yield name, reply
+            if not missing:
+                return
 
     def why_keep(self, name: TableName) -> str | None:
         target = self._databases.get(name.database, {}).get("TargetDatabase")

@@ -157,13 +157,13 @@ def named(*names):
     return [ORDERS | {"Name": name, "DatabaseName": "target"} for name in names]
 
 
-def test_a_part_stops_paging_at_its_last_table(serve):
-    server = serve(FakeGlue(a=named(*"uvwxyz")))
+def test_a_part_stops_paging_at_its_last_table_even_if_one_is_listed_twice(serve):
+    server = serve(FakeGlue(a=named(*"uuvwxyz")))
     extractor, ctx = load(Glue, {"endpoint": server.url, "part_size": 2})
     first, *_ = extractor.parts(ctx)
     server.requests.clear()
     assert [record.entity.name for record in extractor.extract(ctx, first)] == ["u", "v"]
-    assert sum(it.headers["X-Amz-Target"].endswith("GetTables") for it in server.requests) == 2
+    assert sum(it.headers["X-Amz-Target"].endswith("GetTables") for it in server.requests) == 3
 
 
 def test_pages_are_followed_and_throttling_is_waited_out(serve):
