@@ -102,6 +102,8 @@ def server(*options, make="mariadb"):
         shared = [
             "--no-defaults",
             f"--datadir={folder / 'data'}",
+            # A server that starts deletes the temporary tables in this folder, even those of another.
+            f"--tmpdir={folder}",
             *(["--user=root"] if os.geteuid() == 0 else []),
             "--innodb-file-per-table=0",
             "--innodb-flush-log-at-trx-commit=0",
