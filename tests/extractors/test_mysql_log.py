@@ -312,7 +312,8 @@ def test_a_hidden_function_marks_its_view_and_a_hidden_trigger_is_not_removed(sh
     config, before = shop.config | login | {"query_log": False, "column_lineage": True}, shop.result
     shop.run(f"REVOKE TRIGGER ON {shop.name}.* FROM u1{shop.name}")
     assert dependents(shop, **login).get("orders.for each row", "lineage").endswith("lineage")
-    assert any("grant TRIGGER" in it for it in shop.result.warnings)
+    table = next(it.entity for it in shop.result.records if it.entity.type == "table")
+    assert "triggers" in table.properties["unseen_in_database"]
     shop.run("DROP TRIGGER `for each row`")
     removed, kept = run_removals(MySql, config, before)
     assert (removed, list(map(shop.short, kept))) == ([], ["orders.for each row"])
