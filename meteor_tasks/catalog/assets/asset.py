@@ -110,8 +110,8 @@ class Asset:
         #: The record that names it.
         self.main = self.members[0] if self.members else _placeholder(key)
         self.urn = self.main.urn
-        self.all_urns = [it.urn for it in self.members] if describing else []
-        self.all_urns += [] if own and describing else [key]
+        urns = [it.urn for it in self.members]
+        self.all_urns = urns if own else [*urns, key]
         self.loaded_links: list[Link] | None = None
 
     @property
