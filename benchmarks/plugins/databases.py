@@ -9,7 +9,6 @@ from pathlib import Path
 from benchmarks.plugins.rows import over_http, plugin_row, script, to_file
 from benchmarks.rig import HERE, ratio
 from benchmarks.schemas import schema, statements
-from meteor_tasks.plugin import chunks
 from tests.support import mariadb
 from tests.support.project import BIN, FILE, plugin
 from tests.support.web import web_server
@@ -94,21 +93,6 @@ def database_ratios(rig):
     yield ratio("`postgres` with `usage`, against without", with_usage, postgres, 1.3)
 
 
-def afresh(rig, source, records):
-    """Without the output of the run before, whose tables would look dropped."""
-    (rig.folder / "out.ndjson").unlink(missing_ok=True)
-    return to_file(rig, source, records)
-
-
-def _with_views(tables):
-    return tables + tables // 10
-
-
-def _scripts(tables):
-    """Each is one transaction, with few enough tables for PostgreSQL's locks."""
-    return [";".join(some) for some in chunks(statements(tables), 100)]
-
-
 @contextmanager
 def _postgres(rig, tables):
     name = rig.postgres.create()
@@ -116,7 +100,7 @@ def _postgres(rig, tables):
         rig.postgres.sql(name, some)
     source = plugin("postgres", connection_url=rig.postgres.url(name), include={"databases": [name]})
     floor = partial(rig.time, BIN / "python", HERE / "floor.py", rig.postgres.url(name), "floor.out")
-    yield afresh(rig, source, _with_views(tables)), floor
+    yield to_file(rig, source, _with_views(tables)), floor
 
 
 @contextmanager
@@ -125,7 +109,7 @@ def _mysql(rig, server, extractor, tables):
         server.sql(server.create(name), *_scripts(tables))
     source = plugin(extractor, connection_url=server.url(), include={"databases": [name]})
     floor = partial(rig.time, BIN / "python", HERE / "mysql_floor.py", server.url(name), "floor.out")
-    yield afresh(rig, source, _with_views(tables)), floor
+    yield to_file(rig, source, _with_views(tables)), floor
 
 
 def _new_folder(rig):
@@ -138,7 +122,7 @@ def _duckdb(rig, tables):
 
     with duckdb.connect(path := _new_folder(rig) / "shop.duckdb") as db:
         db.execute(f"BEGIN; {';'.join(statements(tables))}; COMMIT")
-    yield afresh(rig, plugin("duckdb", path=str(path)), _with_views(tables)), script(rig, _DUCKDB, path)
+    yield to_file(rig, plugin("duckdb", path=str(path)), _with_views(tables)), script(rig, _DUCKDB, path)
 
 
 @contextmanager
@@ -146,7 +130,7 @@ def _sqlite(rig, tables):
     with closing(sqlite3.connect(path := _new_folder(rig) / "shop.db")) as db:
         db.executescript(f"BEGIN; {';'.join(statements(tables))}; COMMIT")
     source = plugin("sql", connection_url=f"sqlite:///{path}")
-    yield afresh(rig, source, _with_views(tables)), script(rig, _SQLITE, path)
+    yield to_file(rig, source, _with_views(tables)), script(rig, _SQLITE, path)
 
 
 @contextmanager
@@ -162,7 +146,7 @@ def _clickhouse(rig, tables):
     with chdb(_new_folder(rig)) as url:
         execute(url, "CREATE DATABASE shop", *(f"CREATE {created(made)}" for made in schema(tables, "shop.")))
         source = plugin("clickhouse", connection_url=url, include={"databases": ["shop"]})
-        yield afresh(rig, source, _with_views(tables)), script(rig, _CLICKHOUSE, url)
+        yield to_file(rig, source, _with_views(tables)), script(rig, _CLICKHOUSE, url)
 
 
 @contextmanager
@@ -177,7 +161,7 @@ def _cassandra(rig, tables):
             key, *rest = (f"{name} {kind.replace(' ', '')}" for name, kind in made.typed(_CASSANDRA_TYPES))
             add_table(node, "shop", made.name, f"{key} partition_key 0", *rest)
         source = plugin("cassandra", host=["127.0.0.1"], port=node.port)
-        yield afresh(rig, source, tables), script(rig, _CASSANDRA, node.port)
+        yield to_file(rig, source, tables), script(rig, _CASSANDRA, node.port)
 
 
 @contextmanager
@@ -185,7 +169,7 @@ def _trino(rig, extractor, tables):
     from benchmarks.fake_engines import trino
 
     with web_server(trino(schema(tables, "shop.sales."))) as server:
-        yield over_http(rig, server, afresh(rig, plugin(extractor, connection_url=server.url), _with_views(tables)))
+        yield over_http(rig, server, to_file(rig, plugin(extractor, connection_url=server.url), _with_views(tables)))
 
 
 @contextmanager
@@ -199,7 +183,7 @@ def _dialect(rig, name, holder, tables):
     url, before = f"{name}+fake://localhost/shop", rig.user.env["PYTHONPATH"]
     rig.user.env["PYTHONPATH"] = f"{installed.parent}:{HERE.parent}"
     try:
-        ours = afresh(rig, plugin(name, connection_url=url), _with_views(tables))
+        ours = to_file(rig, plugin(name, connection_url=url), _with_views(tables))
         yield ours, script(rig, _REFLECTION, url, holder)
     finally:
         rig.user.env["PYTHONPATH"] = before

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from benchmarks.plugins.databases import afresh
-from benchmarks.plugins.rows import over_http, plugin_row, script
+from benchmarks.plugins.rows import over_http, plugin_row, script, to_file
 from benchmarks.schemas import schema
 from tests.support.project import plugin
 from tests.support.web import web_server
@@ -74,7 +73,7 @@ def _files(rig, tables):
                 (folder / "part-0.json").write_bytes(b"\n".join(map(orjson.dumps, rows)))
             else:
                 (csv.write_csv if extension == "csv" else parquet.write_table)(table, folder / f"part-0.{extension}")
-    yield afresh(rig, plugin("files", path=str(root)), tables), script(rig, _FILES, root)
+    yield to_file(rig, plugin("files", path=str(root)), tables), script(rig, _FILES, root)
 
 
 @contextmanager
@@ -98,7 +97,7 @@ def _glue(rig, tables):
     listed = [stored(made) for made in sorted(schema(tables))]
     with web_server(WholePages(shop=listed)) as server:
         login = {"region": "eu-west-1", "access_key_id": "testkey", "secret_access_key": "testsecret"}
-        yield over_http(rig, server, afresh(rig, plugin("glue", endpoint=server.url, **login), len(listed)))
+        yield over_http(rig, server, to_file(rig, plugin("glue", endpoint=server.url, **login), len(listed)))
 
 
 @contextmanager
@@ -117,7 +116,7 @@ def _hive(rig, tables):
     listed = list(map(stored, schema(tables)))
     with listening(Replay, processor=ThriftHiveMetastore.Processor(Replayed({"shop": listed}))) as server:
         source = plugin("hive", uri=f"thrift://127.0.0.1:{server.port}")
-        yield afresh(rig, source, len(listed)), script(rig, _HIVE, server.port)
+        yield to_file(rig, source, len(listed)), script(rig, _HIVE, server.port)
 
 
 @contextmanager
@@ -130,4 +129,4 @@ def _iceberg(rig, tables):
         typed = enumerate(made.typed(_ICEBERG_TYPES), 1)
         fields = [{"id": id, "name": name, "type": kind, "required": id == 1} for id, (name, kind) in typed]
         catalog.create_table(f"shop.{made.name}", test_iceberg.schema(fields))
-    yield afresh(rig, plugin("iceberg", **config), tables), script(rig, _ICEBERG, folder / "catalog.db")
+    yield to_file(rig, plugin("iceberg", **config), tables), script(rig, _ICEBERG, folder / "catalog.db")

@@ -35,6 +35,8 @@ def plugin_row(rig, work, small, sides):
 
 def to_file(rig, source, records):
     """A run of `source` to NDJSON, which must give so many records."""
+    # The records of the row before would look as if they were gone.
+    (rig.folder / "out.ndjson").unlink(missing_ok=True)
     run = rig.meteor(rig.user.recipe(source, [FILE]))
 
     def checked():
