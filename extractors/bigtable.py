@@ -21,7 +21,7 @@ from meteor_tasks.plugin import (
     chunks,
     parallel_map,
     present,
-    selection_field,
+    selection_fields,
     tuning_field,
 )
 from meteor_tasks.plugin.clients import GoogleAuth, GoogleConfig, credentials_for, project_field
@@ -77,8 +77,7 @@ class Bigtable(RestExtractor):
         project_id = project_field(
             required=True, metadata={"doc": "The project to read.", "example": "my-project", "address": True}
         )
-        include = selection_field("include", "instances", "tables")
-        exclude = selection_field("exclude", "instances", "tables")  # type: ignore[assignment]
+        include, exclude = selection_fields("instances", "tables")  # type: ignore[assignment]
         concurrency = tuning_field("How many requests one part sends at a time.", 10, 100)
         part_size = tuning_field("How many tables one worker reads at a time, at most.", 250, 10_000)
         endpoint = Url(

@@ -21,7 +21,7 @@ from meteor_tasks.plugin import (
     Transient,
     chunks,
     present,
-    selection_field,
+    selection_fields,
     tuning_field,
 )
 from meteor_tasks.plugin.http import Auth, Basic, HttpClient, HttpConfig, Reply, RestExtractor, url_field
@@ -93,8 +93,7 @@ class CouchDb(RestExtractor):
     class Config(HttpConfig):
         connection_url = url_field("The server's URL.", example="http://admin:password@localhost:5984")
         password = Secret(metadata={"doc": "The password as it is, in place of a percent-encoded one in the URL."})
-        include = selection_field("include", "databases")
-        exclude = selection_field("exclude", "databases")  # type: ignore[assignment]
+        include, exclude = selection_fields("databases")  # type: ignore[assignment]
         sample_size = sample_size_field("database")
         sample_depth = sample_depth_field()
         documents = fields.Boolean(

@@ -19,7 +19,7 @@ from meteor_tasks.plugin import (
     Transient,
     parallel_map,
     present,
-    selection_field,
+    selection_fields,
     tuning_field,
 )
 from meteor_tasks.plugin.catalogs import text_in
@@ -71,8 +71,7 @@ class Elastic(Extractor):
         user = fields.String(metadata={"doc": "The user, for basic authentication.", "tuning": True})
         password = Secret(metadata={"doc": "That user's password."})
         api_key = Secret(metadata={"doc": "An Elasticsearch API key in its encoded form, in place of a user."})
-        include = selection_field("include", "indices")
-        exclude = selection_field("exclude", "indices")  # type: ignore[assignment]
+        include, exclude = selection_fields("indices")  # type: ignore[assignment]
         count_documents = fields.Boolean(load_default=True, metadata={"doc": "Whether to report `total_rows`."})
         part_size = tuning_field("How many indices one worker reads at a time, at most.", 100, 1000)
 

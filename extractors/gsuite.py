@@ -18,7 +18,7 @@ from meteor_tasks.plugin import (
     Transient,
     parallel_map,
     present,
-    selection_field,
+    selection_fields,
     tuning_field,
 )
 from meteor_tasks.plugin.clients import DelegatedAuth
@@ -103,8 +103,7 @@ class GSuite(ListExtractor):
             required=True, metadata={"doc": "The admin to act as.", "example": "admin@example.com"}
         )
         base_url = url_field("The API's URL.", default="https://admin.googleapis.com")
-        include = selection_field("include", "org_units")
-        exclude = selection_field("exclude", "org_units")  # type: ignore[assignment]
+        include, exclude = selection_fields("org_units")  # type: ignore[assignment]
         pages_per_part = tuning_field("How many pages of 500 users one worker reads at a time.", 8)
 
     def auth(self) -> Auth:

@@ -20,7 +20,7 @@ from meteor_tasks.plugin import (
     Url,
     chunks,
     present,
-    selection_field,
+    selection_fields,
     table_urn,
     tuning_field,
 )
@@ -78,8 +78,7 @@ class Optimus(RestExtractor):
             required=True,
             metadata={"doc": "The server's URL, or its `host:port`.", "example": "optimus.example.com:80"},
         )
-        include = selection_field("include", *_LEVELS)
-        exclude = selection_field("exclude", *_LEVELS)  # type: ignore[assignment]
+        include, exclude = selection_fields(*_LEVELS)  # type: ignore[assignment]
         concurrency = tuning_field("How many namespaces one part reads at a time.", 4, 64)
         namespaces_per_part = tuning_field("How many namespaces make one part, which one worker reads.", 8)
         max_size_in_mb = Ignored("it limits gRPC messages, and Optimus is read over HTTP")

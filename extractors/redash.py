@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from meteor_tasks.plugin import Permanent, PluginError, Rejected, Secret, Selection, selection_field
+from meteor_tasks.plugin import Permanent, PluginError, Rejected, Secret, Selection, selection_fields
 from meteor_tasks.plugin.dashboards import (
     Ask,
     Chart,
@@ -84,8 +84,7 @@ class Redash(ChartsExtractor):
     class Config(ChartsConfig):
         base_url = url_field()
         api_key = Secret(required=True, metadata={"doc": "A user's API key.", "example": "change-me"})
-        include = selection_field("include", "dashboards")
-        exclude = selection_field("exclude", "dashboards")  # type: ignore[assignment]
+        include, exclude = selection_fields("dashboards")  # type: ignore[assignment]
         dashboards_per_part = dashboards_per_part_field()
 
     def auth(self) -> Auth:

@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks.plugins.rows import over_http, plugin_row, script, to_file
 from benchmarks.rig import HERE, ratio
 from benchmarks.schemas import schema, statements
+from meteor_tasks.plugin import chunks
 from tests.support import mariadb
 from tests.support.project import BIN, FILE, plugin
 from tests.support.web import web_server
@@ -91,6 +92,15 @@ def database_ratios(rig):
         postgres, with_usage, sqlite = rig.in_turns(plain, used, small)
     yield ratio("`sql` on 3,000 SQLite tables, against `postgres` on 10,000", sqlite, postgres, 2)
     yield ratio("`postgres` with `usage`, against without", with_usage, postgres, 1.3)
+
+
+def _with_views(tables):
+    return tables + tables // 10
+
+
+def _scripts(tables):
+    """Each is one transaction, with few enough tables for PostgreSQL's locks."""
+    return [";".join(some) for some in chunks(statements(tables), 100)]
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from meteor_tasks.plugin import (
     Secret,
     Selection,
     present,
-    selection_field,
+    selection_fields,
     tuning_field,
 )
 from meteor_tasks.plugin.http import (
@@ -98,8 +98,7 @@ class Airflow(ListExtractor):
         username = fields.String(metadata={"doc": "The account to read as.", "example": "meteor"})
         password = Secret(metadata={"doc": "Its password.", "example": "change-me"})
         token = Secret(metadata={"doc": "A bearer token. It is used instead of `username` and `password`."})
-        include = selection_field("include", "dags")
-        exclude = selection_field("exclude", "dags")  # type: ignore[assignment]
+        include, exclude = selection_fields("dags")  # type: ignore[assignment]
         warehouses = warehouses_field()
         dags_per_part = tuning_field("How many DAGs one worker reads at a time.", 100)
         logins = [("token",), ("username", "password")]

@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 from meteor_tasks.extractors.dagster.api import asset_keys, asset_nodes, name_of, unloaded_locations
 from meteor_tasks.extractors.dagster.assets import Asset
-from meteor_tasks.plugin import NOTHING_FOUND, Context, Part, Record, Secret, Selection, selection_field
+from meteor_tasks.plugin import NOTHING_FOUND, Context, Part, Record, Secret, Selection, selection_fields
 from meteor_tasks.plugin.http import ApiKey, Auth, HttpClient, RestConfig, RestExtractor
 from meteor_tasks.plugin.lineage import Warehouses, warehouses_field
 
@@ -61,8 +61,7 @@ class Dagster(RestExtractor):
 
     class Config(RestConfig):
         token = Secret(metadata={"doc": "A user token of Dagster+."})
-        include = selection_field("include", "groups", "assets")
-        exclude = selection_field("exclude", "groups", "assets")  # type: ignore[assignment]
+        include, exclude = selection_fields("groups", "assets")  # type: ignore[assignment]
         warehouses = warehouses_field()
 
     def auth(self) -> Auth | None:

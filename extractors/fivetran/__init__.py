@@ -4,7 +4,7 @@ from functools import partial
 from marshmallow import fields
 
 from meteor_tasks.extractors.fivetran.connections import Reader, path_of
-from meteor_tasks.plugin import Context, Missing, Secret, Selection, selection_field, tuning_field
+from meteor_tasks.plugin import Context, Missing, Secret, Selection, selection_fields, tuning_field
 from meteor_tasks.plugin.http import (
     Auth,
     Basic,
@@ -75,8 +75,7 @@ class Fivetran(ListExtractor):
         column_lineage = fields.Boolean(
             load_default=False, metadata={"doc": "Ask for every table's columns. Fivetran queries the source for them."}
         )
-        include = selection_field("include", "connections")
-        exclude = selection_field("exclude", "connections")  # type: ignore[assignment]
+        include, exclude = selection_fields("connections")  # type: ignore[assignment]
         connections_per_part = tuning_field("How many connections one worker reads at a time.", 20)
 
     def auth(self) -> Auth:

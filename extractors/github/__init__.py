@@ -16,7 +16,7 @@ from meteor_tasks.plugin import (
     Secret,
     Selection,
     choices_field,
-    selection_field,
+    selection_fields,
     tuning_field,
 )
 from meteor_tasks.plugin.http import (
@@ -101,8 +101,7 @@ class GitHub(ListExtractor):
         host = url_field("The URL of a GitHub Enterprise site, or of its API.", default="https://github.com")
         extract = choices_field("What to read.", ["users", "repositories", "teams", "documents", "collaborators"])
         docs = fields.Nested(DocsConfig, load_default=dict)
-        include = selection_field("include", "repositories")
-        exclude = selection_field("exclude", "repositories")  # type: ignore[assignment]
+        include, exclude = selection_fields("repositories")  # type: ignore[assignment]
         items_per_part = tuning_field("How many users, teams or repositories one worker reads at a time.", 100)
         logins = [("token",), ("app_id", "private_key")]
 

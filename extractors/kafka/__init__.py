@@ -20,7 +20,7 @@ from meteor_tasks.plugin import (
     Selection,
     Transient,
     chunks,
-    selection_field,
+    selection_fields,
     tuning_field,
 )
 from meteor_tasks.plugin.clients import KafkaClient, KafkaConfig, brokers_field
@@ -113,8 +113,7 @@ class Kafka(Extractor):
             fields.String(validate=validate.OneOf(_KINDS)),
             metadata={"doc": "A list of what to read. Without it, both are read."},
         )
-        include = selection_field("include", *_KINDS)
-        exclude = selection_field("exclude", *_KINDS)  # type: ignore[assignment]
+        include, exclude = selection_fields(*_KINDS)  # type: ignore[assignment]
         topic_configs = fields.Boolean(load_default=True, metadata={"doc": "Read each topic's settings."})
         schema_registry = fields.Nested(RegistryConfig)
         part_size = tuning_field("How many topics or groups one worker reads at a time.", 500, 10_000)

@@ -8,7 +8,7 @@ from meteor_tasks.extractors.kafka_connect.routes import Plan, Route, connector_
 from meteor_tasks.extractors.kafka_connect.settings import PUBLIC_KEYS, Settings, Unclear
 from meteor_tasks.extractors.kafka_connect.sinks import sink_plan
 from meteor_tasks.extractors.kafka_connect.sources import source_plan
-from meteor_tasks.plugin import Context, Missing, Part, Permanent, Record, Secret, Selection, present, selection_field
+from meteor_tasks.plugin import Context, Missing, Part, Permanent, Record, Secret, Selection, present, selection_fields
 from meteor_tasks.plugin.catalogs import map_in, maps_in, texts_in
 from meteor_tasks.plugin.http import Auth, Basic, HttpClient, JsonObject, RestConfig, RestExtractor, dig
 from meteor_tasks.plugin.lineage import ToolConnection, Warehouses, warehouses_field
@@ -83,8 +83,7 @@ class KafkaConnect(RestExtractor):
     class Config(RestConfig):
         username = fields.String(metadata={"doc": "For basic authentication."})
         password = Secret(metadata={"doc": "Its password."})
-        include = selection_field("include", "connectors")
-        exclude = selection_field("exclude", "connectors")  # type: ignore[assignment]
+        include, exclude = selection_fields("connectors")  # type: ignore[assignment]
         warehouses = warehouses_field()
         logins = [("username", "password"), ("host",)]  # Most need no login.
 

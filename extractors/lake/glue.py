@@ -15,7 +15,7 @@ from meteor_tasks.extractors.lake.tables import (
     catalog_names_field,
     concurrency_field,
 )
-from meteor_tasks.plugin import Context, GaveUp, Permanent, parallel_map, present, selection_field, tuning_field
+from meteor_tasks.plugin import Context, GaveUp, Permanent, parallel_map, present, selection_fields, tuning_field
 from meteor_tasks.plugin.clients import AwsConfig, aws_client, aws_code, aws_error
 from meteor_tasks.plugin.http import pages_by_token
 from meteor_tasks.plugin.tables import Denied, Gone, Inaccessible, TableName
@@ -62,8 +62,7 @@ class Glue(LakeExtractor):
             validate=validate.Regexp(r"\d{12}(:\S+)?\Z", error="must be an account's 12 digits, or a catalog's id"),
             metadata={"doc": "The catalog of another account, or one such as `123456789012:sales`.", "address": True},
         )
-        include = selection_field("include", "databases", "tables")
-        exclude = selection_field("exclude", "databases", "tables")  # type: ignore[assignment]
+        include, exclude = selection_fields("databases", "tables")  # type: ignore[assignment]
         catalog_names = catalog_names_field("awsdatacatalog", "hive", "spark_catalog")
         concurrency = concurrency_field()
         # A listing cannot start in the middle of a database, so each part pages past the tables of those before it.

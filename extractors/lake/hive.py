@@ -15,7 +15,7 @@ from meteor_tasks.extractors.lake.tables import (
     LakeTable,
     catalog_names_field,
 )
-from meteor_tasks.plugin import Context, Permanent, PluginError, SecretUrl, Transient, Url, chunks, selection_field
+from meteor_tasks.plugin import Context, Permanent, PluginError, SecretUrl, Transient, Url, chunks, selection_fields
 from meteor_tasks.plugin.tables import Denied, Gone, Inaccessible, TableName, query_deadline
 
 T = TypeVar("T")
@@ -73,8 +73,7 @@ class Hive(LakeExtractor):
             },
         )
         user = fields.String(metadata={"doc": "The Hadoop user to act as."})
-        include = selection_field("include", "databases", "tables")
-        exclude = selection_field("exclude", "databases", "tables")  # type: ignore[assignment]
+        include, exclude = selection_fields("databases", "tables")  # type: ignore[assignment]
         catalog_names = catalog_names_field("hive", "spark_catalog")
 
     def reader(self, ctx: Context) -> LakeReader:

@@ -19,7 +19,7 @@ from meteor_tasks.plugin import (
     Selection,
     Url,
     chunks,
-    selection_field,
+    selection_fields,
     tuning_field,
 )
 from meteor_tasks.plugin.tables import (
@@ -96,8 +96,7 @@ class MongoDb(Extractor):
             },
         )
         password = Secret(metadata={"doc": "The password as it is, in place of a percent-encoded one in the URL."})
-        include = selection_field("include", *_LEVELS)
-        exclude = selection_field("exclude", *_LEVELS)  # type: ignore[assignment]
+        include, exclude = selection_fields(*_LEVELS)  # type: ignore[assignment]
         sample_size = sample_size_field("collection")
         sample_depth = sample_depth_field()
         sample_views = fields.Boolean(load_default=True, metadata={"doc": "Whether views are sampled too."})

@@ -5,7 +5,7 @@ from typing import Any
 
 from marshmallow import ValidationError, fields, validate
 
-from meteor_tasks.plugin import BaseConfig, Duration, LocalPath, selection_field, tuning_field
+from meteor_tasks.plugin import BaseConfig, Duration, LocalPath, selection_fields, tuning_field
 from meteor_tasks.plugin.clients import AwsConfig, GoogleConfig
 from meteor_tasks.plugin.lineage import warehouses_field
 from meteor_tasks.plugin.storage import Location, without_login
@@ -33,8 +33,7 @@ class _Events(BaseConfig):
             "address": True,
         },
     )
-    include = selection_field("include", "namespaces", "jobs")
-    exclude = selection_field("exclude", "namespaces", "jobs")  # type: ignore[assignment]
+    include, exclude = selection_fields("namespaces", "jobs")  # type: ignore[assignment]
     warehouses = warehouses_field()
     keep_days = fields.Integer(
         load_default=30,

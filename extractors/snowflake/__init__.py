@@ -9,7 +9,18 @@ from meteor_tasks.extractors.snowflake import activity, dsn, routines, server, s
 from meteor_tasks.extractors.snowflake.reader import SnowflakeReader
 from meteor_tasks.extractors.snowflake.recorded import add_recorded
 from meteor_tasks.extractors.snowflake.unloads import unloads
-from meteor_tasks.plugin import Context, Duration, LocalPath, Part, Record, Secret, Url, present, selection_field, stamp
+from meteor_tasks.plugin import (
+    Context,
+    Duration,
+    LocalPath,
+    Part,
+    Record,
+    Secret,
+    Url,
+    present,
+    selection_fields,
+    stamp,
+)
 from meteor_tasks.plugin.tables import (
     PATHS_MANUAL,
     Ask,
@@ -181,8 +192,7 @@ class Snowflake(CatalogExtractor):
         private_key_passphrase = Secret(metadata={"doc": "What the private key is encrypted with."})
         token = Secret(metadata={"doc": "A programmatic access token, or one for the DSN's `authenticator`."})
         token_file = LocalPath(metadata={"doc": "A file that holds that token.", "tuning": True, "address": False})
-        include = selection_field("include", "databases", "schemas", "tables")
-        exclude = selection_field("exclude", "databases", "schemas", "tables")  # type: ignore[assignment]
+        include, exclude = selection_fields("databases", "schemas", "tables")  # type: ignore[assignment]
         query_log = query_log_field("Report the statements in `ACCOUNT_USAGE.QUERY_HISTORY` that fill tables.")
         query_log_days = query_log_days_field()
         usage = usage_field()

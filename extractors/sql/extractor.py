@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from marshmallow import ValidationError, fields, validate, validates_schema
 
 from meteor_tasks.extractors.sql.server import DatabaseUrl, DatabaseUrlField, Server
-from meteor_tasks.plugin import Context, Secret, selection_field
+from meteor_tasks.plugin import Context, Secret, selection_fields
 from meteor_tasks.plugin.tables import Reader, TablesConfig, TablesExtractor, service_named, timeout_field
 
 if TYPE_CHECKING:
@@ -85,8 +85,7 @@ class Sql(TablesExtractor):
             metadata={"doc": "A SQLAlchemy URL.", "example": "mssql+pymssql://user:password@localhost:1433/shop"},
         )
         password = Secret(metadata={"doc": "The password as it is, in place of a percent-encoded one in the URL."})
-        include = selection_field("include", "databases", "schemas", "tables")
-        exclude = selection_field("exclude", "databases", "schemas", "tables")  # type: ignore[assignment]
+        include, exclude = selection_fields("databases", "schemas", "tables")  # type: ignore[assignment]
         part_size = fields.Integer(
             validate=validate.Range(1, 100_000),
             metadata={"doc": "Tables that one worker reads at a time: 500, or 10,000 of a file.", "tuning": True},

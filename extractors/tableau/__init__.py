@@ -9,7 +9,7 @@ from meteor_tasks.extractors.tableau.datasources import published
 from meteor_tasks.extractors.tableau.records import datasource_record
 from meteor_tasks.extractors.tableau.session import TableauClient
 from meteor_tasks.extractors.tableau.workbooks import WorkbookLineage
-from meteor_tasks.plugin import Context, Missing, Part, Record, Secret, Selection, Unknown, present, selection_field
+from meteor_tasks.plugin import Context, Missing, Part, Record, Secret, Selection, Unknown, present, selection_fields
 from meteor_tasks.plugin.dashboards import (
     Ask,
     Chart,
@@ -114,8 +114,7 @@ class Tableau(DashboardExtractor):
         password = Secret(metadata={"doc": "Its password."})
         auth_token = Secret(metadata={"doc": "A session to use in place of signing in."})
         site_id = fields.String(metadata={"doc": "The id of the site of `auth_token`.", "address": True})
-        include = selection_field("include", "projects", "workbooks")
-        exclude = selection_field("exclude", "projects", "workbooks")  # type: ignore[assignment]
+        include, exclude = selection_fields("projects", "workbooks")  # type: ignore[assignment]
         dashboards_per_part = dashboards_per_part_field()
         logins = [("auth_token",), ("token_name", "token_secret"), ("username", "password")]
 

@@ -51,7 +51,7 @@ from meteor_tasks.plugin.missing import Missing
 from meteor_tasks.plugin.parallel import chunks, parallel_map
 from meteor_tasks.plugin.references import is_reference
 from meteor_tasks.plugin.secrets import SecretHeader, SecretText, SecretUrl, is_credential
-from meteor_tasks.plugin.selection import Selection, selection_field
+from meteor_tasks.plugin.selection import Selection, selection_field, selection_fields
 from meteor_tasks.plugin.storage import read_text
 from meteor_tasks.plugin.storage.yaml_file import LoadedFile, YamlFile
 from meteor_tasks.text import markdown
@@ -66,6 +66,8 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module("meteor_tasks.plugin.http"), name)
 
+
+from meteor_tasks.text.printing import did_you_mean
 
 __all__ = [
     "LINEAGE_EDGES",
@@ -119,6 +121,7 @@ __all__ = [
     "YamlFile",
     "choices_field",
     "chunks",
+    "did_you_mean",
     "dotted",
     "is_credential",
     "is_reference",
@@ -128,6 +131,7 @@ __all__ = [
     "read_text",
     "resolved",
     "selection_field",
+    "selection_fields",
     "split_table_urn",
     "stamp",
     "table_urn",

@@ -12,8 +12,13 @@ from meteor_tasks.plugin.errors import ConfigError
 T = TypeVar("T")
 
 
+def selection_fields(*levels: str) -> tuple[fields.Nested, fields.Nested]:
+    """`include, exclude = selection_fields("databases", "schemas", "tables")`, outermost level first."""
+    return selection_field("include", *levels), selection_field("exclude", *levels)
+
+
 def selection_field(verb: str, *levels: str, **others: fields.Field[Any]) -> fields.Nested:
-    """`include = selection_field("include", "databases", "schemas", "tables")`, outermost level first."""
+    """One of the two, where they differ."""
     outcome = "Only these" if verb == "include" else "Leave out these"
     lists: dict[str, fields.Field[Any]] = {}
     for level in levels:

@@ -1,8 +1,7 @@
 """What is wrong with a file, and where."""
 
-import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +14,7 @@ from meteor_tasks.plugin.config import nested_schema
 from meteor_tasks.plugin.storage.files import read_text
 from meteor_tasks.plugin.storage.yaml_file import FileErrors, place_of
 from meteor_tasks.text.errors import TextError
-from meteor_tasks.text.printing import printable
+from meteor_tasks.text.printing import did_you_mean, printable
 from meteor_tasks.text.yaml import parse
 
 MAX_FILE_BYTES = 2**20
@@ -70,11 +69,6 @@ def errors_in(file: Path | str) -> Iterator[None]:
 def read_yaml(path: Path) -> Any:
     with errors_in(path):
         return parse(read_file(path))
-
-
-def did_you_mean(word: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f"; did you mean {close[0]}?" if close else ""
 
 
 @dataclass

@@ -6,7 +6,8 @@ from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 
 from meteor_tasks.plugin import Extractor, Plugin, Processor, Sink
-from meteor_tasks.recipe.problems import Invalid, Problem, did_you_mean
+from meteor_tasks.recipe.problems import Invalid, Problem
+from meteor_tasks.text.printing import did_you_mean
 
 KINDS: dict[str, type[Plugin]] = {"extractor": Extractor, "processor": Processor, "sink": Sink}
 

@@ -1,12 +1,10 @@
 """The format of the file, and what `lint` finds wrong with it."""
 
-import difflib
-from collections.abc import Iterable
 from typing import Any
 
 from marshmallow import ValidationError, fields, validate, validates_schema
 
-from meteor_tasks.plugin import BaseConfig, TextMap
+from meteor_tasks.plugin import BaseConfig, TextMap, did_you_mean
 from meteor_tasks.plugin.catalogs import SERVICES, JsonObject, parse_urn, service_named
 
 _ORIGINALS = [*(service.name for service in SERVICES), "mongodb"]
@@ -49,7 +47,7 @@ class _Columns(fields.Field[dict[str, JsonObject]]):
                 columns[name] = self._schema.load(said or {})
             except ValidationError as error:
                 errors[name] = {
-                    key: [f"unknown key{_near(key, self._schema.fields)}"] if why == ["Unknown field."] else why
+                    key: [f"unknown key{did_you_mean(key, self._schema.fields)}"] if why == ["Unknown field."] else why
                     for key, why in error.messages_dict.items()
                 }
         if errors:
@@ -69,7 +67,7 @@ class CopyOf(BaseConfig):
     def _names_one_place(self, copy: JsonObject, **_: Any) -> None:
         service = service_named(copy["service"].lower())
         if service.name not in _ORIGINALS:
-            raise ValidationError(f"is no database that has tables{_near(service.name, _ORIGINALS)}", "service")
+            raise ValidationError(f"is no database that has tables{did_you_mean(service.name, _ORIGINALS)}", "service")
         if "scope" not in copy and service.name != "bigquery":
             raise ValidationError("is required: give the `scope` of the recipe that collects the original", "scope")
         has_schemas = service.has_schemas and service.name != "mongodb"
@@ -107,7 +105,7 @@ def check_terms(entries: list[JsonObject]) -> None:
 
     def undefined(said: JsonObject) -> JsonObject:
         messages = [
-            f"no entry defines the term {term}{_near(term, defined.values()) or f'; add `- term: {term}`'}"
+            f"no entry defines the term {term}{did_you_mean(term, defined.values()) or f'; add `- term: {term}`'}"
             for term in said.get("terms", ())
             if defined.get(term.casefold()) != term
         ]
@@ -119,9 +117,3 @@ def check_terms(entries: list[JsonObject]) -> None:
             errors[number] = found
     if errors:
         raise ValidationError([errors])
-
-
-def _near(word: str, known: Iterable[str]) -> str:
-    spellings = {each.casefold(): each for each in known}
-    close = difflib.get_close_matches(word.casefold(), spellings, n=1)
-    return f"; did you mean {spellings[close[0]]}?" if close else ""

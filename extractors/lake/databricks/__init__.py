@@ -28,7 +28,7 @@ from meteor_tasks.plugin import (
     Url,
     chunks,
     present,
-    selection_field,
+    selection_fields,
 )
 from meteor_tasks.plugin.http import Bearer, HttpClient, HttpConfig, OAuth2, url_field
 from meteor_tasks.plugin.tables import (
@@ -145,8 +145,7 @@ class Databricks(LakeExtractor):
             load_default=900.0,
             metadata={"doc": "How long a query may take, with the start of the warehouse.", "tuning": True},
         )
-        include = selection_field("include", "databases", "schemas", "tables")
-        exclude = selection_field("exclude", "databases", "schemas", "tables")  # type: ignore[assignment]
+        include, exclude = selection_fields("databases", "schemas", "tables")  # type: ignore[assignment]
         concurrency = concurrency_field()
         connect_timeout = Ignored("`timeout` covers connecting too.")  # type: ignore[assignment]
 

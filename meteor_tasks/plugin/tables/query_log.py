@@ -22,9 +22,6 @@ from meteor_tasks.plugin.tables.linking import UNLINKED, Linker, Lookup, in_grou
 from meteor_tasks.plugin.tables.routines import Routines
 from meteor_tasks.plugin.tables.stitching import Statement, Stitcher
 
-#: For the `entities` and `edges` of an extractor that reads a log.
-QUERY_EDGES = {"derived_from": "view, query or procedure → table", "generates": "query or procedure → table"}
-
 _DAYS = 30
 _STATEMENTS_IN_A_PART = 500
 
