@@ -38,7 +38,7 @@ def test_plugins_can_be_listed_by_kind_tag_and_what_they_emit():
         return [each["name"] for each in listed("plugins", "list", *filters)]
 
     assert names("--type", "processor") == ["annotate", "classify", "enrich", "labels", "metadata", "script"]
-    dashboards = ["grafana", "looker", "metabase", "powerbi", "redash", "superset", "tableau"]
+    dashboards = ["databricks", "grafana", "looker", "metabase", "powerbi", "redash", "superset", "tableau"]
     assert names("--entity-type", "dashboard") == dashboards
     assert names("--edge-type", "consumed_by") == ["kafka"] and names("--tag", "console") == ["console"]
     assert {"type": "topic", "extractor": "kafka", "urn": "urn:kafka:{scope}:topic:{topic}"} in listed("entities")

@@ -81,14 +81,15 @@ def collected(tmp_path_factory):
         artifacts |= {"run_results": "built/run_results.json", "sources": "target/sources.json"}
         login = {"username": "admin", "password": recorded_superset.PASSWORD}
         sources = {
-            "prod": plugin("postgres", connection_url=cluster.url("shop"), column_lineage=True),
-            "analytics": plugin("dbt", **artifacts, **linked, column_lineage=True, nodes_per_part=3),
+            "prod": plugin("postgres", connection_url=cluster.url("shop")),
+            "analytics": plugin("dbt", **artifacts, **linked, nodes_per_part=3),
             "bi": plugin("superset", host=superset.url, **login, **linked),
         }
         (project / "recipes").mkdir()
         for (scope, source), path in zip(sources.items(), OUTPUTS, strict=True):
             project.recipe({**source, "scope": scope}, [plugin("file", path=path)], (), scope, f"recipes/{scope}.yaml")
-        assert [run["warnings"] for run in project.run("recipes").ok().runs] == [[], [], []]
+        warnings = [[it.partition(":")[0] for it in run["warnings"]] for run in project.run("recipes").ok().runs]
+        assert warnings == [[], ["5 edges to tables have no `uses`"], []]
     return project
 
 

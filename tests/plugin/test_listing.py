@@ -2,7 +2,7 @@ import pytest
 from marshmallow import ValidationError
 
 from meteor_tasks.plugin import NOTHING_FOUND, BaseConfig, GaveUp, HttpError, Permanent, choices_field, tuning_field
-from meteor_tasks.plugin.http import HttpClient, Item, ListConfig, ListExtractor, Reply, RestConfig
+from meteor_tasks.plugin.http import HttpClient, Item, ListConfig, ListExtractor, Login, Reply, RestConfig
 from meteor_tasks.testing import check_extractor, load, make_context, run_extractor, work_of
 
 
@@ -64,7 +64,7 @@ def test_what_is_hidden_draws_a_warning_and_is_spared(serve, status):
 
 @pytest.mark.parametrize(
     ("status", "options", "error"),
-    [(400, {}, HttpError), (401, {}, Permanent), (403, {"login": lambda api: api.get("/login")}, Permanent)],
+    [(400, {}, HttpError), (401, {}, Permanent), (403, {"auth": Login(lambda api: api.get("/login"))}, Permanent)],
 )
 def test_another_refusal_is_not_taken_for_hidden(serve, status, options, error):
     with pytest.raises(error, match=f"answered {status}"):

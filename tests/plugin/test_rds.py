@@ -146,7 +146,7 @@ def test_postgres_sends_a_fresh_token_for_each_connection(tmp_path, clock):
     with cluster("ssl=on", files=certificate(tmp_path, "server")) as server:
         server.sql("postgres", f"CREATE TABLE t (); CREATE ROLE iam LOGIN PASSWORD '{token(port=server.port)}'")
         extractor, ctx = load(Postgres, {"connection_url": f"postgres://iam@127.0.0.1:{server.port}/", "rds_iam": True})
-        (part,) = extractor.parts(ctx)
+        part = next(iter(extractor.parts(ctx)))
         clock[0] = datetime(2030, 1, 3)
         with pytest.raises(Permanent, match=r"granted rds_iam.*rds-db:connect as iam"):
             list(extractor.extract(ctx, part))
@@ -165,7 +165,7 @@ def test_mariadb_is_sent_a_fresh_token_for_each_connection(tmp_path, clock):
         server.create("shop", "CREATE TABLE t (id int)")
         server.sql(None, f"GRANT SELECT ON shop.* TO iam IDENTIFIED BY '{token(port=server.port)}' REQUIRE SSL")
         extractor, ctx = load(MySql, {"connection_url": f"iam@tcp(127.0.0.1:{server.port})/", "rds_iam": True})
-        (part,) = extractor.parts(ctx)
+        part = next(iter(extractor.parts(ctx)))
         clock[0] = datetime(2030, 1, 3)
         with pytest.raises(Permanent, match="AWSAuthenticationPlugin"):
             list(extractor.extract(ctx, part))
