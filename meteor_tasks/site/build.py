@@ -14,7 +14,7 @@ from meteor_tasks.catalog.errors import CatalogError
 from meteor_tasks.catalog.questions import Catalog
 from meteor_tasks.catalog.times import When
 from meteor_tasks.model.values import JsonObject
-from meteor_tasks.site.changes import Past, Run, write_comparison, write_past
+from meteor_tasks.site.changes import Past, Run, last_run, write_comparison, write_past
 from meteor_tasks.site.figures import write_figures
 from meteor_tasks.site.files import Table, name_of
 from meteor_tasks.site.folder import Folder, check_replaceable, locked
@@ -92,7 +92,7 @@ def _build(state: State, folder: Folder, helpers: Helpers, compared: Past | None
     segments += [task.result() for task in indexing]
     figures, (inherited, heirs) = figuring.result(), inheriting.result()
     past = comparing.result() if comparing else Past([], [])
-    built = Built(_last_run(state), sorted(groups), marks, segments, figures.table, past)
+    built = Built(last_run(state), sorted(groups), marks, segments, figures.table, past)
 
     unused = listing.unused(figures.never_used)
     rest = overview.of_the_pages(marks, figures, {"inherited": heirs, "unused": {"yes": unused} if unused else {}})
@@ -167,7 +167,3 @@ def _code() -> str:
     package = Path(__file__).parents[1]
     sources = [file for name in ("site", "catalog", "model") for file in sorted((package / name).rglob("*.py"))]
     return name_of(b"".join(file.read_bytes() for file in sources))
-
-
-def _last_run(state: State) -> int:
-    return int(state.db.value("SELECT max(at) FROM runs WHERE at <= ?", state.at))

@@ -52,7 +52,7 @@ def write_past(state: State, files: Files, earlier: Past, since: int, with_reade
     """`earlier` knows the runs up to `since`, so only later ones are compared."""
     horizons = dict(state.db.execute("SELECT id, coalesce(kept_since, 0) FROM recipes"))
     runs = [run for run in earlier.runs if (run.at or 0) > horizons[run.recipe]]
-    changed, oldest = _changed_by_run(state, since), _last_run(state) - _RECENT_DAYS * DAY
+    changed, oldest = _changed_by_run(state, since), last_run(state) - _RECENT_DAYS * DAY
     table = earlier.history
     if changed or len(runs) < len(earlier.runs):
         times, history = {run.at for run in runs}, defaultdict[str, list[Any]](list)
@@ -165,7 +165,7 @@ def _changed_lines(before: str, after: str) -> list[str]:
     return lines if len(lines) <= _LINES_OF_SQL else [*lines[:_LINES_OF_SQL], "…"]
 
 
-def _last_run(state: State) -> int:
+def last_run(state: State) -> int:
     return int(state.db.value("SELECT max(at) FROM runs WHERE at <= ?", state.at))
 
 

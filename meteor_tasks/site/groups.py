@@ -18,6 +18,8 @@ from meteor_tasks.site.paths import Paths, reader_count
 
 _ASSETS_IN_A_GROUP = 48
 _ASSETS_IN_A_TASK = 1000
+#: A small site is cut into this many, so that processes can share it too.
+_LEAST_TASKS = 8
 
 
 class Group(NamedTuple):
@@ -38,7 +40,8 @@ class Work(NamedTuple):
 
 def plan(keys: list[str], outdated: set[str] | None, earlier: list[Group]) -> tuple[list[Group], list[list[Work]]]:
     """The groups that stay as they are, and the work on the others, in tasks. With no `outdated`, all keys are."""
-    kept, tasks, size = [], list[list[Work]](), _ASSETS_IN_A_TASK
+    most = min(_ASSETS_IN_A_TASK, len(keys) // _LEAST_TASKS)
+    kept, tasks, size = [], list[list[Work]](), most
     firsts = [it.first for it in earlier]
     for some in in_groups(keys, _ASSETS_IN_A_GROUP):
         overlapping = earlier[max(0, bisect_right(firsts, some[0]) - 1) : bisect_right(firsts, some[-1])]
@@ -46,7 +49,7 @@ def plan(keys: list[str], outdated: set[str] | None, earlier: list[Group]) -> tu
         if not own and overlapping[0][:3] == (some[0], some[-1], len(some)):
             kept.append(overlapping[0])
             continue
-        if size >= _ASSETS_IN_A_TASK:
+        if size >= most:
             tasks.append([])
             size = 0
         tasks[-1].append(Work(some, own, overlapping if len(own) < len(some) else []))

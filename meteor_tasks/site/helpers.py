@@ -19,8 +19,8 @@ from meteor_tasks.site.files import Files
 P = ParamSpec("P")
 T = TypeVar("T")
 
-#: With fewer records, starting a process takes longer than it saves.
-LEAST_RECORDS = 4000
+#: With fewer records and edges, starting a process takes longer than it saves.
+LEAST_ROWS = 3000
 _MOST_PROCESSES = 4
 #: Assets are read in the order of their URNs, from all over the file. This saves copying a page for each.
 _MAP_THE_FILE = "PRAGMA mmap_size = 2000000000"
@@ -67,7 +67,8 @@ def helpers_for(state: State, files: Files) -> Iterator[Helpers]:
     state.db.execute(_MAP_THE_FILE)
     path = state.db.value("SELECT file FROM pragma_database_list")
     count = min(os.cpu_count() or 1, _MOST_PROCESSES) - 1
-    if not (path and count and state.db.value("SELECT count(*) FROM records") >= LEAST_RECORDS):
+    rows = state.db.value("SELECT (SELECT count(*) FROM records) + (SELECT count(*) FROM record_edges)")
+    if not (path and count and rows >= LEAST_ROWS):
         yield Helpers(state, files, None)
         return
     # A connection to SQLite does not survive a fork.

@@ -195,7 +195,7 @@ def test_a_source_that_describes_a_model_does_not_stop_the_build(tmp_path):
 def test_helpers_write_the_same_site_and_stand_back_if_a_run_arrives_meanwhile(tmp_path, monkeypatch):
     path = shop.collect(tmp_path / "c.db")
     alone = summary_of(built(tmp_path / "alone", path))
-    monkeypatch.setattr(helpers, "LEAST_RECORDS", 0)
+    monkeypatch.setattr(helpers, "LEAST_ROWS", 0)
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
     monkeypatch.setattr(helpers.Task, "take_over", lambda self: None)
     assert summary_of(built(tmp_path / "helped", path)) == alone
