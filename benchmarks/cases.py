@@ -209,7 +209,7 @@ def redis_cost(rig):
     def each(*names):
         return sum(after[name] - before[name] for name in names) / (5 * 22)
 
-    traffic = f"{each('total_net_input_bytes') / 1e6:.1f} MB in, {each('total_net_output_bytes') / 1e6:.1f} MB out"
+    traffic = f"{each('total_net_input_bytes') / 1e3:.0f} kB in, {each('total_net_output_bytes') / 1e3:.0f} kB out"
     cpu = each("used_cpu_sys_main_thread", "used_cpu_user_main_thread") * 1000
     work = "Redis, for a batch of 500 tables through processors to one sink, with AOF"
     yield Row(work, f"{each('total_commands_processed'):.0f} commands, {traffic}, {cpu:.1f} ms of CPU")

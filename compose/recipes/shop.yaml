@@ -6,7 +6,6 @@ source:
   scope: sample
   config:
     connection_url: "{{ .postgres_url }}"
-    column_lineage: true
 sinks:
   - name: catalog
     config:
