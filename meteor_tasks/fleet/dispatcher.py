@@ -177,5 +177,4 @@ class FleetRunner(Runner):
         while True:
             run, unit = work.get()
             with logging_errors(str(unit)):
-                while (done := run.work(unit, "the dispatcher")) and done.retry_in is not None:
-                    time.sleep(done.retry_in)
+                run.work_with_retries(unit, "the dispatcher")

@@ -77,6 +77,11 @@ class Run:
             finish(self.store, done.ledger if done else ledger, self.job.settings)
         return done
 
+    def work_with_retries(self, id: UnitId, holder: str = "") -> None:
+        """For a caller that is no Celery task, and so waits out each retry's delay on its own thread."""
+        while (done := self.work(id, holder)) and done.retry_in is not None:
+            time.sleep(done.retry_in)
+
     def close(self) -> None:
         close_plugins(self.job.recipe.plugins)
 

@@ -101,8 +101,7 @@ class Taker:
 
 def _work_until_closed(run: Run, unit: UnitId) -> None:
     try:
-        while (done := run.work(unit)) and done.retry_in is not None:
-            time.sleep(done.retry_in)
+        run.work_with_retries(unit)
     except BaseException as error:
         # Nothing would ever take the unit over, so the run must end here.
         log.error("%s ended unexpectedly", unit, exc_info=not isinstance(error, MemoryError))
