@@ -48,7 +48,7 @@ USUAL_ROLES: dict[str, Role] = {
 }
 
 _KIND_IN_A_PATTERN = re.compile(r"urn:[^:]+:[^:]+:(\w+):")
-_adopted: dict[str, Mapping[str, Role]] = {}
+_adopted: dict[str, dict[str, Role]] = {}
 
 
 def declared_roles(entities: Mapping[str, str], roles: Mapping[str, Role]) -> dict[str, Role]:
@@ -62,17 +62,21 @@ def declared_roles(entities: Mapping[str, str], roles: Mapping[str, Role]) -> di
 
 
 def adopt_roles(service: str, roles: Mapping[str, Role]) -> None:
-    """Take a service's roles from a run, since a worker that runs its sink may lack its extractor."""
-    _adopted[service] = roles
+    """Take a service's roles from a run, since a worker that runs its sink may lack its extractor.
+
+    They are added to those that are known, since extractors such as `sql` and `postgres` share a service.
+    """
+    _adopted.setdefault(service, {}).update(roles)
 
 
 def roles_of(service: str) -> Mapping[str, Role]:
-    return _adopted.get(service) or _installed_roles(service)
+    return {**_installed_roles(service), **_adopted.get(service, {})}
 
 
 def role_of(service: str, type: str) -> Role:
     """`type` is an entity's type, or the word for it in its URN."""
-    return roles_of(service).get(type) or USUAL_ROLES.get(type, "other")
+    # A run's own types come first, so that its sinks need not import an extractor.
+    return _adopted.get(service, {}).get(type) or _installed_roles(service).get(type) or USUAL_ROLES.get(type, "other")
 
 
 @cache
