@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from meteor_tasks.extractors.postgres import logins, statistics
 from meteor_tasks.extractors.postgres.dependencies import IS_OWN, calls_of, to_calls
 from meteor_tasks.extractors.postgres.server import Rows, Snapshot, Vanished
-from meteor_tasks.extractors.postgres.types import TYPES, Types
+from meteor_tasks.extractors.postgres.types import TYPES, Types, types_in
 from meteor_tasks.plugin import chunks, present
 from meteor_tasks.plugin.tables import Column, ForeignKey, Grant, Index, Span, Table, TableName, set_profiles
 
@@ -49,11 +49,14 @@ SELECT i.inhrelid, n.nspname, p.relname, p.relkind = 'p',
 FROM pg_inherits i JOIN pg_class p ON p.oid = i.inhparent JOIN pg_namespace n ON n.oid = p.relnamespace
 WHERE i.inhrelid = ANY({oids}) ORDER BY i.inhrelid, i.inhseqno"""
 
-_IS_COLUMN = "a.attrelid = ANY({oids}) AND a.attnum > 0 AND NOT a.attisdropped"
-
-_COLUMNS = f"""
-SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.atttypmod, a.attnotnull
-FROM pg_attribute a WHERE {_IS_COLUMN} ORDER BY a.attrelid, a.attnum"""
+# A row for each table, which takes a fraction of the memory and time of a row for each column. `shapes` has five words
+# for each column, which `Types.column` reads. No join follows the sort, so the aggregates keep its order.
+_COLUMNS = """
+SELECT oid, names, shapes, has_grants FROM unnest({oids}) oid, LATERAL (
+    SELECT array_agg(attname), string_agg(concat_ws(' ', attnum, atttypid, atttypmod, attnotnull, attidentity), ','),
+        bool_or(attacl IS NOT NULL)
+    FROM (SELECT * FROM pg_attribute WHERE attrelid = oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum) sorted
+) columns (names, shapes, has_grants) WHERE names IS NOT NULL"""
 
 # Naming the table locks it, and only a generated column's expression needs the name.
 _EXPRESSIONS = """
@@ -70,11 +73,9 @@ WHERE objoid = ANY({oids}) AND classoid = 'pg_class'::regclass"""
 _GRANTEE = "CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE pg_get_userbyid(g.grantee) END"
 _PRIVILEGES = "array_agg(DISTINCT g.privilege_type ORDER BY g.privilege_type)"
 
-# A row for each grantee of a column, or one for an identity column that has none.
-_RARE_IN_COLUMNS = f"""
-SELECT a.attrelid, a.attnum, a.attidentity <> '', {_GRANTEE}, {_PRIVILEGES}
-FROM pg_attribute a LEFT JOIN aclexplode(nullif(a.attacl, '{{{{}}}}')) g ON true
-WHERE {_IS_COLUMN} AND (a.attacl IS NOT NULL OR a.attidentity <> '') GROUP BY 1, 2, 3, 4 ORDER BY 4"""
+_COLUMN_GRANTS = f"""
+SELECT a.attrelid, a.attnum, {_GRANTEE}, {_PRIVILEGES} FROM pg_attribute a, aclexplode(nullif(a.attacl, '{{{{}}}}')) g
+WHERE a.attrelid = ANY({{granted}}) AND a.attnum > 0 AND NOT a.attisdropped GROUP BY 1, 2, 3 ORDER BY 3"""
 
 _GRANTS = f"""
 SELECT acl, {_GRANTEE}, {_PRIVILEGES}
@@ -226,7 +227,7 @@ def relations(session: Snapshot, span: Span, partitions: bool) -> tuple[list[Rel
 
 
 class Details(Mapping[TableName, Table]):
-    """All about some relations, fetched in one round trip. Rows take less room, so a table is made when it is due."""
+    """All about some relations, in two round trips. Rows take less room, so a table is made when it is due."""
 
     def __init__(
         self, session: Snapshot, relations: list[Relation], features: Features, config: Mapping[str, Any]
@@ -237,23 +238,30 @@ class Details(Mapping[TableName, Table]):
         folds, traces = not config["include_partitions"], config["column_lineage"]
         views = [relation.oid for relation in relations if relation.kind.endswith("view")]
         parents = [relation.oid for relation in relations if folds and relation.is_partitioned]
+        oids = oid_array(relation.oid for relation in relations)
+        # The columns come first, so that no other query need go through them all to find their types or grants.
+        self._columns = {row[0]: row[1:] for row in session.ask(_COLUMNS.format(oids=oids))[0]}
+        granted = [oid for oid, (*_, has_grants) in self._columns.items() if has_grants]
         values = {
             "parents": oid_array(parents),
-            "oids": oid_array(relation.oid for relation in relations),
+            "oids": oids,
+            "granted": oid_array(granted),
+            "types": types_in(shapes for _, shapes, _ in self._columns.values()),
             "views": oid_array(views),
             "fold": folds,
             "trace": traces,
         }
-        always = (_GRANTS, _NEEDED_BY, _FACTS, _PARENTS, _COLUMNS, _EXPRESSIONS, _COMMENTS, _RARE_IN_COLUMNS, _INDEXES)
+        always = (_GRANTS, _NEEDED_BY, _FACTS, _PARENTS, _EXPRESSIONS, _COMMENTS, _INDEXES, _FOREIGN_KEYS)
         # Planning these takes as long as running most others.
         optional = {
             _NEEDS: features.has_functions and (traces or config.get("query_log")),
+            _COLUMN_GRANTS: granted,
             _READS: views,
             _CALLS: views and features.has_functions,
             _PARTITION_KEYS: parents,
             statistics.QUERY: config.get("column_stats"),
         }
-        queries = [TYPES, *always, _FOREIGN_KEYS, *filter(optional.get, optional)]
+        queries = [TYPES, *always, *filter(optional.get, optional)]
         statements = [query.format(**values) for query in queries]
         for some in map(oid_array, chunks(views, _VIEWS_AT_ONCE)):
             statements += ["SAVEPOINT views", _VIEWS.format(views=some), "ROLLBACK TO views", "RELEASE views"]
@@ -263,7 +271,7 @@ class Details(Mapping[TableName, Table]):
         self._logins = logins.Logins(*(results.pop(n) for n in range(-len(of_logins), 0))) if of_logins else None
         answers = defaultdict(lambda: iter(()), zip(queries, results, strict=False))
         self._types, self._profiles = Types(answers[TYPES]), statistics.profiles(answers[statistics.QUERY])
-        self._rows = {query: _grouped(answers[query]) for query in (*always, _FOREIGN_KEYS, *optional)}
+        self._rows = {query: _grouped(answers[query]) for query in (*always, *optional)}
         self._sql: dict[int, str] = dict(chain(*results[len(queries) :]))
         # The functions that print SQL look past the snapshot, and give null for what has been dropped since.
         rows = (row for query in (_FACTS, _EXPRESSIONS, _INDEXES) for row in chain(*self._rows[query].values()))
@@ -335,18 +343,18 @@ class Details(Mapping[TableName, Table]):
 
     def _columns_of(self, oid: int) -> dict[int, Column]:
         columns: dict[int, Any] = {}
-        rows, blank = self._rows, self._types.blank
-        for _, number, name, type_id, modifier, not_null in rows[_COLUMNS].get(oid, ()):
-            column = columns[number] = blank(type_id, modifier, not_null).copy()
-            column["name"] = name
+        rows = self._rows
+        if oid in self._columns:
+            names, shapes, _ = self._columns[oid]
+            for name, (number, blank) in zip(names, map(self._types.column, shapes.split(",")), strict=True):
+                column = columns[number] = blank.copy()
+                column["name"] = name
         for _, number, made_from, expression in rows[_EXPRESSIONS].get(oid, ()):
             columns[number]["default" if made_from is None else "generated"] = expression
             if made_from:
                 columns[number]["generated_from"] = [columns[it]["name"] for it in sorted(made_from)]
-        for _, number, is_identity, user, privileges in rows[_RARE_IN_COLUMNS].get(oid, ()):
-            columns[number] |= present(identity=is_identity)
-            if user:
-                columns[number].setdefault("grants", []).append(_grant(user, privileges))
+        for _, number, user, privileges in rows[_COLUMN_GRANTS].get(oid, ()):
+            columns[number].setdefault("grants", []).append(_grant(user, privileges))
         return columns
 
 

@@ -39,12 +39,13 @@ SELECT array_agg(root), name, {readers}, {users}
 FROM tree JOIN pg_class c ON c.oid = member JOIN pg_namespace n ON n.oid = c.relnamespace,
     LATERAL (SELECT NULL, coalesce(c.relacl, acldefault('r', c.relowner))
              UNION ALL SELECT attname::text, attacl FROM pg_attribute
-             WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attacl IS NOT NULL) granted (name, acl)
+             WHERE (member <> root OR root = ANY({granted}))
+                 AND attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attacl IS NOT NULL) granted (name, acl)
 GROUP BY name, acl, n.nspacl, n.nspowner"""
 
 
 def queries(version: int, blanks: Mapping[str, object]) -> list[str]:
-    """Their results make a `Logins`. `blanks` has the `oids`, and the `parents` of folded partitions."""
+    """Their results make a `Logins`. `blanks` has the `oids`, those with `granted` columns, and folded `parents`."""
     users = _GRANTEES.format("coalesce(n.nspacl, acldefault('n', n.nspowner))", "USAGE")
     acls = _ACLS.format(**blanks, readers=_GRANTEES.format("acl", "SELECT"), users=users)
     return [_ROLES, _MEMBERS_FROM_16 if version >= 160000 else _MEMBERS_BEFORE_16, _CONNECT, acls]

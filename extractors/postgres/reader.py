@@ -1,4 +1,4 @@
-"""Answers from `pg_catalog`, with two round trips for each part."""
+"""Answers from `pg_catalog`, with three round trips for each part."""
 
 import sys
 from collections.abc import Callable, Iterator

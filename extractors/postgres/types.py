@@ -1,5 +1,6 @@
 """What a column's type is made of: an enum's labels, a domain's base and checks, and a composite's fields."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -13,8 +14,7 @@ _FIELDS = "FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT 
 #: `data_type`, nullability and length are those of information_schema, which looks through a domain.
 TYPES = f"""
 WITH RECURSIVE used (id, modifier) AS (
-    SELECT DISTINCT atttypid, atttypmod FROM pg_attribute
-    WHERE attrelid = ANY({{oids}}) AND attnum > 0 AND NOT attisdropped
+    SELECT * FROM unnest({{types}})
     UNION SELECT inside.* FROM used JOIN pg_type t ON t.oid = used.id, LATERAL (
         SELECT t.typbasetype, t.typtypmod WHERE t.typtype = 'd'
         UNION ALL SELECT t.typelem, used.modifier WHERE {_IS_ARRAY.format("t")}
@@ -37,6 +37,15 @@ JOIN pg_type base ON base.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE 
 LATERAL nullif(CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE used.modifier END, -1) size"""
 
 
+def types_in(shapes: Iterable[str]) -> str:
+    """For `TYPES`, from the shapes of each table's columns: an array of the types' ids, and one of their modifiers."""
+    distinct: set[str] = set()
+    for of_a_table in shapes:
+        distinct.update(of_a_table.split(","))
+    used = {tuple(shape.split(" ")[1:3]) for shape in distinct}
+    return f"'{{{','.join(id for id, _ in used)}}}'::oid[], '{{{','.join(modifier for _, modifier in used)}}}'::int[]"
+
+
 class _Type(NamedTuple):
     data_type: str
     full_type: str
@@ -56,8 +65,13 @@ class Types:
         # The functions that print SQL look past the snapshot, and give null or ??? for what has been dropped since.
         if any(it.full_type == "???" or not all(it.checks) for it in self._types.values()):
             raise Vanished("a type that it printed is gone")
-        #: A column of a type, without its name. Copying one is far quicker than making one.
         self.blank = cache(self._blank)
+        #: For a shape, the column's number and the column without its name. Copying one is far quicker than making one.
+        self.column = cache(self._column)
+
+    def _column(self, shape: str) -> tuple[int, dict[str, Any]]:
+        number, id, modifier, not_null, identity = shape.split(" ")
+        return int(number), self.blank(int(id), int(modifier), not_null == "t") | present(identity=bool(identity))
 
     def _blank(self, id: int, modifier: int, not_null: bool = False) -> dict[str, Any]:
         type = self._types[id, modifier]

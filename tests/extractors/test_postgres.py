@@ -356,7 +356,7 @@ def test_a_table_replaced_after_planning_is_found(postgres):
     assert list(columns(record.entity.properties)) == ["new"]
 
 
-def test_a_part_takes_two_round_trips_and_scans_no_whole_catalog(postgres, monkeypatch):
+def test_a_part_takes_three_round_trips_and_scans_no_whole_catalog(postgres, monkeypatch):
     db = postgres.create_catalog(60)
     extractor, ctx = load(Postgres, config(postgres, db, part_size=30))
     part = extractor.parts(ctx)[1]
@@ -370,9 +370,9 @@ def test_a_part_takes_two_round_trips_and_scans_no_whole_catalog(postgres, monke
 
     monkeypatch.setattr(Snapshot, "ask", counting)
     assert len(list(extractor.extract(ctx, part))) == 30
-    assert len(trips) == 2
-    # A few passes over the part's own 600 columns. The catalog has over 5,000.
-    assert trips[1] - trips[0] < 4000
+    assert len(trips) == 3
+    # One pass over the part's own 600 columns, and what a new session reads. The catalog has over 5,000.
+    assert trips[2] - trips[0] < 2000
 
 
 def test_a_database_without_an_encoding_is_read(postgres):
