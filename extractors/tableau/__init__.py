@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import cast
 from urllib.parse import quote
 
@@ -9,7 +10,19 @@ from meteor_tasks.extractors.tableau.datasources import published
 from meteor_tasks.extractors.tableau.records import datasource_record
 from meteor_tasks.extractors.tableau.session import TableauClient
 from meteor_tasks.extractors.tableau.workbooks import WorkbookLineage
-from meteor_tasks.plugin import Context, Missing, Part, Record, Secret, Selection, Unknown, present, selection_fields
+from meteor_tasks.plugin import (
+    Context,
+    Missing,
+    Part,
+    Record,
+    Secret,
+    Selection,
+    Unknown,
+    chunks,
+    parallel_map,
+    present,
+    selection_fields,
+)
 from meteor_tasks.plugin.dashboards import (
     Ask,
     Chart,
@@ -25,6 +38,8 @@ from meteor_tasks.plugin.http import HttpClient, JsonObject, RestConfig, as_emai
 
 #: Marks a published data source in the list, whose other items are workbooks.
 _DATASOURCE = {"is_datasource": True}
+#: More would often pass Tableau's limits on a query's nodes and time.
+_WORKBOOKS_AT_ONCE = 10
 
 
 class Tableau(DashboardExtractor):
@@ -62,6 +77,8 @@ class Tableau(DashboardExtractor):
     Such a data source, if it is published, still says which columns each field is made from. So `meteor impact` names
     the sheets that use the column for certain, and says that the others may be affected. On an embedded one, all its
     sheets may be affected.
+
+    Ten workbooks share each request. If that fails, as at Tableau's limit on nodes or on time, each is asked for alone.
 
     ### Signing in
 
@@ -154,12 +171,21 @@ class Tableau(DashboardExtractor):
 
     def records(self, ctx: Context, api: HttpClient, part: Part) -> Iterator[Record]:
         site, items = self.site(ctx, api), self.dashboards_in(api, part)
-        yield from self.dashboard_records(site, [it for it in items if not it.data])
+        for workbooks in chunks((it for it in items if not it.data), _WORKBOOKS_AT_ONCE * self.config["concurrency"]):
+            self._read_ahead(site, [str(it.id) for it in workbooks])
+            yield from self.dashboard_records(site, workbooks)
         for _, records in self.read_each(site, "datasource", self._read_datasource, [it for it in items if it.data]):
             yield from records
 
+    def _read_ahead(self, site: Reading, ids: Sequence[str]) -> None:
+        (ahead := queries.read_ahead(site)).clear()
+        with TableauClient(site.ctx, self.config, is_patient=False) as api:
+            ask = partial(queries.all_about, api, with_fields=site.wants_columns)
+            for found in parallel_map(ask, chunks(ids, _WORKBOOKS_AT_ONCE), self.config["concurrency"]):
+                ahead |= found
+
     def read(self, reading: Reading, listed: Listed) -> Dashboard | None:
-        found = queries.by_ids(reading.api, "workbooks", [str(listed.id)])
+        found = queries.by_ids(reading, "workbooks", [str(listed.id)])
         if not found or (workbook := found[0])["name"] is None:
             reading.ctx.warn_count("workbooks are hidden from this account, or were deleted during the run")
             return None

@@ -85,14 +85,14 @@ def published(reading: Reading, id: str) -> DataSource | None:
     """None if it is gone. A part reads each one once."""
 
     def read() -> DataSource | None:
-        found = by_ids(reading.api, "publishedDatasources", [id])
+        found = by_ids(reading, "publishedDatasources", [id])
         return DataSource(reading.of(reading.ctx.urn("datasource", id)), found[0]) if found else None
 
     return reading.memo.get(("datasource", id), read)
 
 
 def _all_of(reading: Reading, kind: str, ids: set[str]) -> dict[str, JsonObject]:
-    found = {it["id"]: it for it in by_ids(reading.api, kind, ids)}
+    found = {it["id"]: it for it in by_ids(reading, kind, ids)}
     if len(found) < len(ids):
         raise Rejected(f"Tableau listed {kind} that it then did not find; it may be indexing a new version")
     return dict(sorted(found.items()))

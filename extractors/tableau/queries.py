@@ -1,10 +1,15 @@
 """What is asked of the Metadata API. It cuts a reply short at 20,000 nodes, so each query asks for one level."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from meteor_tasks.extractors.tableau.session import GRAPHQL
-from meteor_tasks.plugin import Rejected, chunks
-from meteor_tasks.plugin.http import Cursor, HttpClient, JsonObject
+from meteor_tasks.plugin import Permanent, Rejected, chunks
+from meteor_tasks.plugin.dashboards import Reading, known_form
+from meteor_tasks.plugin.http import Cursor, HttpClient, JsonObject, dig
+
+#: By kind and id.
+Found = dict[tuple[str, str], JsonObject]
 
 # Without `orderBy`, Tableau sorts by id.
 _QUERY = """
@@ -64,20 +69,57 @@ def listed(api: HttpClient, kind: str) -> Iterator[JsonObject]:
 
 
 def exists(api: HttpClient, kind: str, id: str) -> bool:
-    return bool(_some(api, kind, "id", [id]))
+    return bool(_some(api, kind, [id], "id"))
 
 
-def by_ids(api: HttpClient, kind: str, ids: Collection[str]) -> list[JsonObject]:
+def by_ids(reading: Reading, kind: str, ids: Collection[str]) -> list[JsonObject]:
     """Those that still exist."""
-    return [it for some in chunks(sorted(ids), _IDS_AT_ONCE) for it in _some(api, kind, _SELECTIONS[kind], some)]
+    ahead = read_ahead(reading)
+    found = [ahead[kind, id] for id in sorted(ids) if (kind, id) in ahead]
+    for some in chunks(sorted(id for id in ids if (kind, id) not in ahead), _IDS_AT_ONCE):
+        found += _in_halves(reading.api, kind, some)
+    return found
 
 
-def _some(api: HttpClient, kind: str, selection: str, ids: list[str]) -> list[JsonObject]:
-    query = _QUERY % (kind, ", $ids: [ID]", kind, ", filter: {idWithin: $ids}", selection)
+def read_ahead(reading: Reading) -> Found:
+    """What `by_ids` need not ask for."""
+    return reading.memo.get("read ahead", dict)
+
+
+def all_about(api: HttpClient, ids: Sequence[str], with_fields: bool) -> Found:
+    """Some workbooks and what is in them, with one query for each level where each workbook would make its own.
+
+    It stops at any error. Each workbook then asks for the rest by itself, so that a fault is told of the right one.
+    """
+    found: Found = {}
+
+    def level(kind: str, ids: Iterable[str]) -> list[JsonObject]:
+        items = [it for some in chunks(sorted(set(ids)), _IDS_AT_ONCE) for it in _some(api, kind, some)]
+        found.update(((kind, it["id"]), it) for it in items)
+        return items
+
+    with suppress(Permanent, Rejected), known_form("a reply"):
+        workbooks = level("workbooks", ids)
+        sheets = level("sheets", (it["id"] for each in workbooks if with_fields for it in each["sheets"] or ()))
+        sources = level("embeddedDatasources", sources_of(sheets))
+        level("fields", (it["id"] for each in sources for it in each["fields"]))
+    return found
+
+
+def sources_of(sheets: list[JsonObject]) -> set[str]:
+    return {dig(field, "datasource.id") for sheet in sheets for field in sheet["datasourceFields"] or ()} - {None}
+
+
+def _in_halves(api: HttpClient, kind: str, ids: list[str]) -> list[JsonObject]:
     try:
-        return [*api.graphql_items(GRAPHQL, query, _PAGES, {"ids": ids}, key="id")]
+        return _some(api, kind, ids)
     except Rejected:
         if not (half := len(ids) // 2):
             raise
         # Half as many may stay within the limit of nodes.
-        return _some(api, kind, selection, ids[:half]) + _some(api, kind, selection, ids[half:])
+        return _in_halves(api, kind, ids[:half]) + _in_halves(api, kind, ids[half:])
+
+
+def _some(api: HttpClient, kind: str, ids: list[str], selection: str = "") -> list[JsonObject]:
+    query = _QUERY % (kind, ", $ids: [ID]", kind, ", filter: {idWithin: $ids}", selection or _SELECTIONS[kind])
+    return [*api.graphql_items(GRAPHQL, query, _PAGES, {"ids": ids}, key="id")]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import orjson
@@ -28,15 +28,17 @@ _FATAL = {
 
 
 class TableauClient(HttpClient):
-    def __init__(self, ctx: Context, config: Mapping[str, Any]) -> None:
+    """Unless it `is_patient`, a query that passes Tableau's time limit is `Rejected`, and is not tried again."""
+
+    def __init__(self, ctx: Context, config: Mapping[str, Any], *, is_patient: bool = True) -> None:
         self._config, self._rest = config, f"/api/{config['version']}"
         secret = config["token_secret"] if config.get("token_name") else config.get("password")
         given = config.get("auth_token")
         self._login = SharedLogin(self._sign_in, cast(SecretText, secret))
         auth = ApiKey("X-Tableau-Auth", given) if given else self._login
-        headers, url = {"Accept": "application/json"}, config["host"]
+        headers, url, classify = {"Accept": "application/json"}, config["host"], partial(_classify, is_patient)
         super().__init__(
-            ctx, config, base_url=url, headers=headers, auth=auth, classify=_classify, wait_on_rate_limit=True
+            ctx, config, base_url=url, headers=headers, auth=auth, classify=classify, wait_on_rate_limit=True
         )
 
     def sign_out(self) -> None:
@@ -96,11 +98,11 @@ def _errors(reply: Reply) -> list[tuple[str, str]]:
     return [(dig(error, "extensions.code") or "", dig(error, "message") or "") for error in errors]
 
 
-def _classify(reply: Reply) -> PluginError | None:
+def _classify(is_patient: bool, reply: Reply) -> PluginError | None:
     for code, message in _errors(reply):
         if code == "RATE_EXCEEDED":
             return RateLimited("Tableau's Metadata API answered RATE_EXCEEDED", reply.retry_after)
-        if code == "TIME_LIMIT_EXCEEDED" or message.startswith(_PASSING):
+        if is_patient and (code == "TIME_LIMIT_EXCEEDED" or message.startswith(_PASSING)):
             return Transient(f"Tableau's Metadata API answered: {code or message[:100]}", reply.retry_after)
         if code in _FATAL:
             return Permanent(f"Tableau answered {code}: {_FATAL[code]}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from meteor_tasks.extractors.tableau.datasources import DataSource, published
-from meteor_tasks.extractors.tableau.queries import by_ids
+from meteor_tasks.extractors.tableau.queries import by_ids, sources_of
 from meteor_tasks.extractors.tableau.records import column_name
 from meteor_tasks.extractors.tableau.tables import link_tables
 from meteor_tasks.plugin import Permanent, Rejected, present
@@ -42,9 +42,9 @@ class WorkbookLineage:
 
     def _read_sheets(self, ids: list[str]) -> None:
         reading = self._reading
-        sheets = by_ids(reading.api, "sheets", ids)
-        wanted = {dig(field, "datasource.id") for sheet in sheets for field in sheet["datasourceFields"] or ()} - {None}
-        embedded = {it["id"]: DataSource(reading, it) for it in by_ids(reading.api, "embeddedDatasources", wanted)}
+        sheets = by_ids(reading, "sheets", ids)
+        sources = by_ids(reading, "embeddedDatasources", sources_of(sheets))
+        embedded = {it["id"]: DataSource(reading, it) for it in sources}
         for sheet in sheets:
             fields: dict[DataSource | None, set[str]] = {}
             for field in sheet["datasourceFields"] or ():

@@ -209,7 +209,7 @@ def test_a_site_that_filters_its_replies_is_read_by_an_administrator_alone(confi
 
 def test_a_workbook_whose_reply_is_cut_short_is_named_and_the_rest_arrive(config, tableau):
     errors = error("PERMISSIONS_MODE_SWITCHED")["errors"] + error("NODE_LIMIT_EXCEEDED")["errors"]
-    tableau.faults["workbooks", "a"] = [{"errors": errors, "data": {"page": {"nodes": [workbook("a")]}}}]
+    tableau.faults["workbooks", "a"] = [{"errors": errors, "data": {"page": {"nodes": [workbook("a")]}}}] * 2
     outcome = run_extractor(Tableau, config)
     assert ([SALES in said for said in outcome.errors], SALES in outcome.by_urn, OTHER in outcome.by_urn) == (
         [True],
@@ -314,6 +314,27 @@ def test_a_workbook_whose_fields_cannot_be_read_keeps_its_tables(config, tableau
     outcome = run_extractor(Tableau, {**config, "column_lineage": True})
     assert (tables(outcome), outcome.errors) == ({"orders": None}, [])
     assert outcome.by_urn[SALES].unknown == ["column_lineage", "lineage"]
+
+
+def test_ten_workbooks_share_each_request(config, serve, tableau):
+    tableau.workbooks = [workbook(f"w{n:02}", ORDERS) for n in range(50)]
+    server = serve(tableau)
+    outcome = run_extractor(Tableau, config | {"host": server.url, "column_lineage": True})
+    assert [it.edges[0].properties["uses"] for it in outcome.records[:50]] == [["day", "paid", "total"]] * 50
+    assert sum(b'"ids"' in request.body for request in server.requests) == 5 * 4
+
+
+@pytest.mark.parametrize("code", ["NODE_LIMIT_EXCEEDED", "TIME_LIMIT_EXCEEDED"])
+def test_a_shared_request_that_is_too_large_is_made_only_once(config, serve, tableau, code):
+    def answer(request):
+        is_shared = b"query sheets" in request.body and len(request.json["variables"]["ids"]) > 1
+        refused.extend([request] * is_shared)
+        return error(code) if is_shared else tableau(request)
+
+    config, refused = config | {"column_lineage": True}, []
+    outcome = run_extractor(Tableau, config | {"host": serve(answer).url})
+    assert (tables(outcome), outcome.errors + outcome.warnings) == ({"orders": ["day", "paid", "total"]}, [])
+    assert len(refused) == 1
 
 
 def test_include_and_exclude_choose_projects_and_workbooks(config):
