@@ -35,6 +35,8 @@ class Glue(LakeExtractor):
     A resource link, or a table in a database that is one, has the columns and the files of its target. It is also
     `derived_from` a target that is in the same catalog. A link to a view has no `sql` of its own.
 
+    A listing cannot start in the middle of a database, so each database is one part.
+
     In `warehouses`, a connection to Athena has the service `glue`.
     {FILES_MANUAL}
     ### Privileges
@@ -56,6 +58,7 @@ class Glue(LakeExtractor):
     tested_against = "the emulator moto; paging, refusals, links and Lake Formation on a fake"
     entities = {"table": "urn:glue:{scope}:table:{database}.{table}"}
     edges = {"derived_from": "view → table; table → its files; resource link → its target"}
+    cuts_databases = False
 
     class Config(LakeConfig, AwsConfig):
         catalog_id = fields.String(
@@ -65,7 +68,7 @@ class Glue(LakeExtractor):
         include, exclude = selection_fields("databases", "tables")  # type: ignore[assignment]
         catalog_names = catalog_names_field("awsdatacatalog", "hive", "spark_catalog")
         concurrency = concurrency_field()
-        # A listing cannot start in the middle of a database, so each part pages past the tables of those before it.
+        # A view costs a request for each of its tables that was not read along with it.
         part_size = tuning_field("Tables that one worker reads at a time.", 5000, 100_000)
 
     def reader(self, ctx: Context) -> LakeReader:
@@ -80,6 +83,9 @@ class _Glue(LakeReader):
         from botocore.exceptions import BotoCoreError
 
         super().__init__(ctx, config)
+        #: The listing of the part's database, and what it has given of tables whose turn has not come.
+        self._listing: Iterator[dict[str, Any]] | None = None
+        self._early: dict[TableName, dict[str, Any]] = {}
         try:
             self._client = self.resources.enter_context(closing(aws_client("glue", config, self.concurrency)))
         except BotoCoreError as error:
@@ -98,22 +104,25 @@ class _Glue(LakeReader):
     def describe(self, names: list[TableName]) -> Mapping[TableName, LakeTable | Inaccessible]:
         """A page holds 100 whole tables, so listing their database is far quicker than asking for each."""
         try:
-            self.described |= parallel_map(
-                lambda it: (it[0], self._describe(*it)), self._paged(names), self.concurrency
-            )
+            found = parallel_map(lambda it: (it[0], self._describe(*it)), self._paged(names), self.concurrency)
+            self.described = dict(found)
         except Inaccessible as error:
+            self._listing = None
             return dict.fromkeys(names, error)
         return self.described
 
     def _paged(self, names: list[TableName]) -> Iterator[tuple[TableName, dict[str, Any]]]:
-        database, missing = names[0].database, set(names)
-        for reply in self._items("get_tables", "TableList", DatabaseName=database):
+        """`names` are sorted, and follow those of the call before. Glue promises no order."""
+        database, missing = names[0].database, set(names) - self._early.keys()
+        yield from ((name, self._early.pop(name)) for name in names if name not in missing)
+        self._listing = self._listing or self._items("get_tables", "TableList", DatabaseName=database)
+        while missing and (reply := next(self._listing, None)):
             # Not by the reply's `DatabaseName`, which for a resource link is that of its target.
             if (name := TableName(database, "", reply["Name"])) in missing:
                 missing.remove(name)
                 yield name, reply
-            if not missing:
-                return
+            elif name > names[-1]:
+                self._early[name] = reply
 
     def why_keep(self, name: TableName) -> str | None:
         target = self._databases.get(name.database, {}).get("TargetDatabase")

@@ -43,6 +43,8 @@ class TablesExtractor(Selecting):
     parts_cross_databases: ClassVar[bool] = False
     #: Whether the reader has `names_in`, so that each part lists its own tables. If not, a part carries their names.
     lists_spans: ClassVar[bool] = False
+    #: Whether a reader can start in the middle of a database. If not, one part reads it all, `part_size` at a time.
+    cuts_databases: ClassVar[bool] = True
     #: The `source` of its tables, where Meteor spells that otherwise than the `source` of their edges.
     entity_source: ClassVar[str] = ""
 
@@ -118,7 +120,7 @@ class TablesExtractor(Selecting):
 
     def _spans(self, names: list[TableName]) -> Iterator[Span]:
         for database, own in groupby(names, lambda name: "" if self.parts_cross_databases else name.database):
-            pieces = list(chunks(own, self.config["part_size"]))
+            pieces = list(chunks(own, self.config["part_size"] if self.cuts_databases else len(names)))
             ends = [None, *(piece[0] for piece in pieces[1:]), None]
             yield from (Span(database, ends[n], ends[n + 1], piece) for n, piece in enumerate(pieces))
 
@@ -136,15 +138,16 @@ class TablesExtractor(Selecting):
             yield record
 
     def read(self, ctx: Context, span: Span) -> Iterator[Table]:
-        """The tables of the span that it `wants`, in the order of `names`. The reader is closed before the first."""
+        """The tables of the span that it `wants`, in the order of `names`.
+
+        The reader is closed before the first of them, or, where a database is not cut, before the last `part_size`.
+        """
         with self.reader(ctx) as reader:
             names = span.names or list(filter(self.wants, self._names_in(ctx, reader, span)))
-            # One table that cannot be read may fail the question about all, so each half is then tried alone.
-            tables = self._described(ctx, reader, list(in_halves(reader.describe, names, Inaccessible)))
-            if reader.has_routines and self._reads_routines:
-                tables = self._with_callees(ctx, reader, list(tables))
-            if not reader.knows_what_views_read:
-                tables = self._with_sources(ctx, reader, list(tables))
+            *earlier, last = [names] if self.cuts_databases or not names else chunks(names, self.config["part_size"])
+            for some in earlier:
+                yield from self._read_some(ctx, reader, some)
+            tables = self._read_some(ctx, reader, last)
         yield from tables
 
     def parse(self, ctx: Context, view: Table) -> Query:
@@ -184,6 +187,16 @@ class TablesExtractor(Selecting):
         except Inaccessible as error:
             self.skip(ctx, TableName(span.database, "", ""), error)
             return []
+
+    def _read_some(self, ctx: Context, reader: Reader, names: list[TableName]) -> Iterator[Table]:
+        """It has asked the reader all that it needs by the time that it returns."""
+        # One table that cannot be read may fail the question about all, so each half is then tried alone.
+        tables = self._described(ctx, reader, list(in_halves(reader.describe, names, Inaccessible)))
+        if reader.has_routines and self._reads_routines:
+            tables = self._with_callees(ctx, reader, list(tables))
+        if not reader.knows_what_views_read:
+            tables = self._with_sources(ctx, reader, list(tables))
+        return tables
 
     def _described(self, ctx: Context, reader: Reader, answers: list[tuple[list[TableName], Any]]) -> Iterator[Table]:
         for some, answer in answers:

@@ -65,7 +65,8 @@ def config(moto):
 
 def test_the_contract(config):
     config = config | {"column_lineage": True}
-    outcome = check_extractor(Glue, config | {"part_size": 1}, secrets=["glue-hidden"], whole=config)
+    outcome = check_extractor(Glue, config | {"part_size": 1}, secrets=["glue-hidden"])
+    assert outcome.records == run_extractor(Glue, config).records
     records = by_name(outcome)
     orders = records["orders"].entity
     assert types(orders.properties) == {"id": "bigint", "items": "array<struct<sku:string,n:int>>", "day": "date"}
@@ -157,13 +158,37 @@ def named(*names):
     return [ORDERS | {"Name": name, "DatabaseName": "target"} for name in names]
 
 
+def listings(server):
+    return sum(it.headers["X-Amz-Target"].endswith("GetTables") for it in server.requests)
+
+
 def test_a_part_stops_paging_at_its_last_table_even_if_one_is_listed_twice(serve):
     server = serve(FakeGlue(a=named(*"uuvwxyz")))
-    extractor, ctx = load(Glue, {"endpoint": server.url, "part_size": 2})
-    first, *_ = extractor.parts(ctx)
+    extractor, ctx = load(Glue, {"endpoint": server.url, "include": {"tables": ["a.u", "a.v"]}})
+    (part,) = extractor.parts(ctx)
     server.requests.clear()
-    assert [record.entity.name for record in extractor.extract(ctx, first)] == ["u", "v"]
-    assert sum(it.headers["X-Amz-Target"].endswith("GetTables") for it in server.requests) == 3
+    assert [record.entity.name for record in extractor.extract(ctx, part)] == ["u", "v"]
+    assert listings(server) == 3
+
+
+@pytest.mark.parametrize("order", ["stuvwxyz", "zyxwvuts", "wszuxtyv"])
+def test_a_database_larger_than_a_part_is_paged_through_once_in_any_order(serve, order):
+    server = serve(glue := FakeGlue(a=named(*order)))
+    extractor, ctx = load(Glue, {"endpoint": server.url, "part_size": 2})
+    (part,) = extractor.parts(ctx)
+    server.requests.clear()
+    glue.hidden.add("v")
+    assert [record.entity.name for record in extractor.extract(ctx, part)] == list("stuwxyz")
+    assert (listings(server), work_of(ctx).tally.warnings) == (8, ["a.v was dropped during the run"])
+
+
+def test_a_listing_that_breaks_does_not_make_later_tables_look_dropped(serve):
+    glue = FakeGlue(a=named(*"uvwx"))
+    extractor, ctx = load(Glue, {"endpoint": serve(glue).url, "part_size": 2})
+    (part,) = extractor.parts(ctx)
+    glue.errors = ["FederationSourceException"]
+    assert [record.entity.name for record in extractor.extract(ctx, part)] == ["w", "x"]
+    assert (len(work_of(ctx).tally.errors), work_of(ctx).tally.warnings) == (2, [])
 
 
 def test_pages_are_followed_and_throttling_is_waited_out(serve):
