@@ -2,8 +2,10 @@
 
 import re
 import sqlite3
+import tempfile
 import threading
 from contextlib import closing
+from pathlib import Path
 
 from sqlalchemy import types
 from sqlalchemy.dialects.mssql.base import MSDialect
@@ -73,7 +75,7 @@ def trino(made):
 
 
 def write_dictionary(folder, dialect, made):
-    """For a process that runs in `folder`."""
+    """For a process that has `folder` as its `TMPDIR`, as the user and the workers have."""
     (folder / _FILE).unlink(missing_ok=True)
     with closing(sqlite3.connect(folder / _FILE)) as db:
         _fill(db, made, _SQL_SERVER if dialect == "mssql" else _ORACLE)
@@ -83,7 +85,8 @@ class _FromFile(OnSqlite, WithOneColumn):
     """The dialect's own queries list tables and read views. Its queries on columns and keys are replaced."""
 
     def connect(self, *_, **__):
-        connection = in_sqlite(f"ATTACH '{_FILE}' AS INFORMATION_SCHEMA; ATTACH '{_FILE}' AS sys")
+        file = Path(tempfile.gettempdir(), _FILE)
+        connection = in_sqlite(f"ATTACH '{file}' AS INFORMATION_SCHEMA; ATTACH '{file}' AS sys")
         connection.create_function("HAS_DBACCESS", 1, bool)
         return connection
 

@@ -24,6 +24,13 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ
 print(f"\\n{time.perf_counter() - start} {usage.ru_maxrss / 1024}", file=sys.stderr)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
+_FROM_PYTHON = "import meteor_tasks, sys; sys.exit(meteor_tasks.run(sys.argv[1])[0].status != 'succeeded')"
+#: The ways in which users run a recipe.
+COMMANDS = {
+    "run": (BIN / "meteor", "run"),
+    "python": (BIN / "python", "-c", _FROM_PYTHON),
+    "fleet": (BIN / "meteor-dispatch",),
+}
 
 
 @dataclass
@@ -59,6 +66,7 @@ class Rig(ExitStack):
         # The tests' quick retries are no default.
         del self.user.env["RETRY_INITIAL_INTERVAL_SECONDS"]
         self.catalog = cache(self._catalog)
+        self._way, self._standing, self._standing_env = "run", self.enter_context(ExitStack()), None
 
     @cached_property
     def postgres(self):
@@ -84,9 +92,31 @@ class Rig(ExitStack):
             BIN / "python", HERE / "floor.py", self.postgres.url(self.catalog(tables)), "floor.out"
         )
 
-    def meteor(self, recipe, *flags, fleet=None):
-        command = (BIN / "meteor-dispatch",) if fleet else (BIN / "meteor", "run")
-        return lambda: self.time(*command, recipe, *flags, **(fleet.settings if fleet else {}))
+    def meteor(self, recipe, *flags, fleet=None, prefix=()):
+        """Without `fleet` it is `meteor run`, unless it is called by `through`."""
+
+        def run():
+            way = "fleet" if fleet else self._way
+            settings = (fleet or self._standing_fleet()).settings if way == "fleet" else {}
+            return self.time(*prefix, *COMMANDS[way], recipe, *flags, **settings)
+
+        return run
+
+    def through(self, way, side):
+        """Calls `side`, whose recipes are then run in this one of the ways of `COMMANDS`."""
+        self._way = way
+        try:
+            return side()
+        finally:
+            self._way = "run"
+
+    def _standing_fleet(self):
+        """Its workers have the user's environment, and are replaced when that changes."""
+        if self._standing_env != self.user.env:
+            self._standing.close()
+            self._standing_env = dict(self.user.env)
+            self._fleet = self._standing.enter_context(self.fleet(workers=2, slots=2, env=self.user.env))
+        return self._fleet
 
     def time(self, *command, **env):
         """The whole process, from its start to its exit."""
@@ -109,13 +139,13 @@ class Rig(ExitStack):
                 raise RuntimeError(f"{file} has {found} records, not {count}")
 
     @contextmanager
-    def fleet(self, workers, slots, pool="prefork", delay=None):
+    def fleet(self, workers, slots, pool="prefork", delay=None, env=None):
         """With `delay`, the workers and the dispatcher reach Redis through a proxy that adds so many milliseconds."""
         with closing(Fleet(tempfile.mkdtemp(dir=self.folder), "--appendonly", "yes")) as fleet, ExitStack() as stack:
             if delay is not None:
                 port = stack.enter_context(self.delayed(fleet.redis.port, delay))
                 fleet.use(CELERY_BROKER_URL=f"redis://127.0.0.1:{port}/0")
-            fleet.add_worker("-l", "warning", "--pool", pool, slots=slots, count=workers, wait=False)
+            fleet.add_worker("-l", "warning", "--pool", pool, slots=slots, count=workers, wait=False, **env or {})
             fleet.wait_for_roster(workers)
             yield fleet
 

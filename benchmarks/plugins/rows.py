@@ -1,6 +1,7 @@
-"""A plugin's row: its time on a small input, on ten times as much, and against its floor."""
+"""A plugin's row: its time on a small input, on ten times as much, and against its floor, in each way to run it."""
 
 import pickle
+from functools import partial
 
 from benchmarks.rig import Row
 from tests.support.project import BIN, FILE
@@ -24,13 +25,26 @@ def plugin_row(rig, work, small, sides):
 
     `work` has `{:,}` where the larger size goes. Each `sides` must check that the run gave all its records.
     """
+
+    def each_way(ours):
+        # `meteor run` comes last, since a floor may repeat its requests.
+        return [partial(rig.through, way, ours) for way in ("fleet", "python", "run")]
+
     with sides(small) as (ours, _):
-        (few,) = rig.in_turns(ours, rounds=1)
+        few = rig.in_turns(*each_way(ours), rounds=1)
     with sides(small * 10) as (ours, floor):
-        many, least = rig.in_turns(ours, floor, rounds=1)
-    growth = many.seconds / few.seconds
-    measured = f"{many}, {many.megabytes:.0f} MB; {many.seconds / least.seconds:.1f}× its floor; {growth:.1f}× a tenth"
-    return Row(work.format(small * 10), measured, "at most 12× a tenth", growth <= 12)
+        ours(), floor()
+        *many, least = (side() for side in (*each_way(ours), floor))
+    fleet, python, run = many
+    growth = max(large.seconds / tenth.seconds for large, tenth in zip(many, few, strict=True))
+    figures = [
+        f"{run}, {run.megabytes:.0f} MB",
+        f"{run.seconds / least.seconds:.1f}× its floor",
+        f"from Python {python.seconds / run.seconds:.1f}×",
+        f"on a fleet {fleet.seconds / run.seconds:.1f}×",
+        f"{growth:.1f}× a tenth",
+    ]
+    return Row(work.format(small * 10), "; ".join(figures), "at most 12× a tenth, each way", growth <= 12)
 
 
 def to_file(rig, source, records):

@@ -29,7 +29,7 @@ from tests.sinks.fake_stencil import FakeStencil
 from tests.support import emulators
 from tests.support.kafka import client_settings
 from tests.support.minio import ROOT
-from tests.support.project import BIN, plugin
+from tests.support.project import plugin
 from tests.support.web import web_server
 
 _READ = """
@@ -202,8 +202,7 @@ def _checked(rig, run, mark, size, file="out"):
 @contextmanager
 def _to_file(rig, sink, mark, size):
     recipe = _recipe(rig, size, sink)
-    printing = partial(rig.time, "/bin/sh", "-c", 'exec "$@" >out', "sh", BIN / "meteor", "run", recipe)
-    run = printing if sink["name"] == "console" else rig.meteor(recipe)
+    run = rig.meteor(recipe, prefix=("/bin/sh", "-c", 'exec "$@" >out', "sh") if sink["name"] == "console" else ())
     yield _checked(rig, run, mark, size), script(rig, _READ + _COPY)
 
 
@@ -242,10 +241,19 @@ def _to_kafka(rig, size):
     with Producer({"test.mock.num.brokers": 1, **client_settings("")}) as owner:
         (address,) = (f"{it.host}:{it.port}" for it in owner.list_topics(timeout=10).brokers.values())
         run = rig.meteor(_recipe(rig, size, plugin("kafka", brokers=address, topic="bench", key_path=".Urn")))
-        yield run, script(rig, _READ + _PRODUCE, address)
         with Consumer({**client_settings(address), "group.id": "bench"}) as consumer:
-            # The mock gives a topic four partitions, and each side has run twice.
-            _expect(sum(consumer.get_watermark_offsets(TopicPartition("bench", n))[1] for n in range(4)) / 2, size)
+
+            def produced():
+                # The mock gives a topic four partitions.
+                return sum(consumer.get_watermark_offsets(TopicPartition("bench", n))[1] for n in range(4))
+
+            def checked():
+                before, took = produced(), run()
+                _expect(produced() - before, size)
+                return took
+
+            owner.list_topics("bench", timeout=10)
+            yield checked, script(rig, _READ + _PRODUCE, address)
 
 
 @contextmanager
