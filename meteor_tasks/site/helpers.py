@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
+from meteor_tasks import room
 from meteor_tasks.catalog.assets.state import State
 from meteor_tasks.catalog.errors import CatalogError
 from meteor_tasks.catalog.heap import collect_rarely
@@ -66,7 +67,7 @@ class Helpers:
 def helpers_for(state: State, files: Files) -> Iterator[Helpers]:
     state.db.execute(_MAP_THE_FILE)
     path = state.db.value("SELECT file FROM pragma_database_list")
-    count = min(os.cpu_count() or 1, _MOST_PROCESSES) - 1
+    count = min(room.cores(), _MOST_PROCESSES) - 1
     rows = state.db.value("SELECT (SELECT count(*) FROM records) + (SELECT count(*) FROM record_edges)")
     if not (path and count and rows >= LEAST_ROWS):
         yield Helpers(state, files, None)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from meteor_tasks.pipeline.local import room
+from meteor_tasks import room
 from tests.support.project import FILE, TAPE, numbers, plugin
 from tests.support.servers import wait_for
 

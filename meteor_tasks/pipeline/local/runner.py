@@ -10,12 +10,13 @@ from contextlib import ExitStack, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from meteor_tasks import room
 from meteor_tasks.pipeline.changes.sqlite import SqliteChanges
 from meteor_tasks.pipeline.job import Job
 from meteor_tasks.pipeline.ledger.rules import Ledger
 from meteor_tasks.pipeline.ledger.state import RunState
 from meteor_tasks.pipeline.ledger.units import Unit, UnitId
-from meteor_tasks.pipeline.local import notices, room
+from meteor_tasks.pipeline.local import notices
 from meteor_tasks.pipeline.local.backlog import Backlog, Taker, going
 from meteor_tasks.pipeline.local.lock import exclusively
 from meteor_tasks.pipeline.local.store import MemoryStore
