@@ -1,6 +1,6 @@
 """A record's columns. The functions read one as it stands in the JSON, for a reader that walks millions of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from meteor_tasks.model.record import Entity
@@ -44,6 +44,11 @@ def is_nullable(column: JsonObject) -> bool | None:
     if (stated := column.get("is_nullable")) is not None:
         return bool(stated)
     return column["mode"] not in ("REQUIRED", "REPEATED") if "mode" in column else None
+
+
+def is_any_of(tag: str, wanted: Iterable[str]) -> bool:
+    """Letter case does not matter, and `pii` stands for `pii.email` too."""
+    return any(f"{tag.lower()}.".startswith(f"{it.lower()}.") for it in wanted)
 
 
 def tags_in(described: JsonObject) -> list[str]:

@@ -10,6 +10,7 @@ from meteor_tasks.plugin.catalogs import (
     Patterns,
     Role,
     flat_columns,
+    is_any_of,
     is_glob,
     is_view,
     map_in,
@@ -60,7 +61,7 @@ class Annotate(Processor):
     | `description` | Replaces the source's. | replaces it |
     | `owners` | Each an address, a name, `team:NAME` or a URN. The source's owners stay. | replaces them |
     | `tags` | Added to the source's. | adds |
-    | `remove_tags` | Takes tags off, and stops their being inherited here. `pii` takes `pii.email` too. | adds |
+    | `remove_tags` | Takes tags off, in any letter case, and stops their being inherited here. `pii` takes `pii.email` too. | adds |
     | `terms` | Terms of the glossary. An entry with `term` must define each one. | adds |
     | `columns` | By name, or a path such as `address.city`: `description`, `tags`, `remove_tags`, `terms`. | as above |
     | `derived_from` | The URNs of what it reads, where no extractor can see that. | adds |
@@ -145,10 +146,9 @@ class Annotate(Processor):
         """Sets the tags and terms of a column, or of the entity whose `properties` these are."""
         if "tags" in said or "remove_tags" in said:
             added, taken = said.get("tags", []), said.get("remove_tags", [])
-            starts = tuple(f"{tag}." for tag in taken)
-            _put(labelled, "tags", [tag for tag in tags_in(labelled) if not f"{tag}.".startswith(starts)] + added)
+            _put(labelled, "tags", [tag for tag in tags_in(labelled) if not is_any_of(tag, taken)] + added)
             removed = texts_in(labelled.get("removed_tags")) + taken
-            _put(labelled, "removed_tags", [tag for tag in removed if tag not in added])
+            _put(labelled, "removed_tags", [tag for tag in removed if tag.lower() not in map(str.lower, added)])
         if terms := said.get("terms"):
             _put(labelled, "terms", texts_in(labelled.get("terms")) + terms)
             properties["glossary"] = map_in(properties.get("glossary")) | {term: self._glossary[term] for term in terms}

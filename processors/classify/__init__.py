@@ -5,7 +5,7 @@ from typing import Any
 from marshmallow import ValidationError, fields, validate, validates_schema
 
 from meteor_tasks.plugin import BaseConfig, Context, Entity, Processor, Record
-from meteor_tasks.plugin.catalogs import flat_columns, texts_in
+from meteor_tasks.plugin.catalogs import flat_columns, is_any_of, texts_in
 from meteor_tasks.processors.classify.builtin import TAGS, ColumnClues, tags_of
 
 _CONDITIONS = ("columns", "tables", "types", "comments")
@@ -152,6 +152,6 @@ def _matches(globs: re.Pattern[str], *texts: str) -> bool:
 def _add(item: dict[str, Any], tags: list[str]) -> None:
     had = item.get("tags") or []
     had = had if isinstance(had, list) else [had]
-    removed = tuple(f"{tag}." for tag in texts_in(item.get("removed_tags")))
-    if new := [tag for tag in dict.fromkeys(tags) if tag not in had and not f"{tag}.".startswith(removed)]:
+    removed = texts_in(item.get("removed_tags"))
+    if new := [tag for tag in dict.fromkeys(tags) if tag not in had and not is_any_of(tag, removed)]:
         item["tags"] = had + new

@@ -87,6 +87,13 @@ def test_classify_does_not_put_back_a_removed_tag(annotate):
     assert [column.get("tags") for column in record.entity.properties["columns"]] == [None, ["pii.government_id"]]
 
 
+def test_a_tag_is_removed_in_any_letter_case_as_the_catalog_reads_it(annotate):
+    users = table("dwh.users", {"name": "email", "tags": ["Pii.Email", "gold"]})
+    records = annotate("- {match: users, columns: {email: {remove_tags: PII}}}", users)
+    (record,) = run_processor(Classify, {}, records.records).records
+    assert record.entity.properties["columns"][0]["tags"] == ["gold"]
+
+
 def test_nested_columns_go_by_their_paths_and_junk_is_no_crash(annotate):
     text = "- {match: '*', tags: [a], copy_of: {service: mysql, scope: s, database: d}, columns: {x.y: {tags: [b]}}}"
     junk = table("dwh.junk")

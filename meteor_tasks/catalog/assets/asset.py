@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import orjson
 
-from meteor_tasks.model.columns import flat_columns, tags_in, terms_in
+from meteor_tasks.model.columns import flat_columns, is_any_of, tags_in, terms_in
 from meteor_tasks.model.facts import Key, keys_on, logins_in
 from meteor_tasks.model.record import Entity
 from meteor_tasks.model.roles import Role
@@ -241,11 +241,6 @@ class Asset:
     @cached_property
     def _by_lower_case(self) -> dict[str, str]:
         return {name.lower(): name for name in reversed(self.column_names)}
-
-
-def is_any_of(tag: str, wanted: Iterable[str]) -> bool:
-    """Letter case does not matter, and `pii` stands for `pii.email` too."""
-    return any(f"{tag.lower()}.".startswith(f"{it.lower()}.") for it in wanted)
 
 
 def _joined(ours: JsonObject, theirs: JsonObject) -> JsonObject:

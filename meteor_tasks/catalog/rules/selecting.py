@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from meteor_tasks.catalog.assets.asset import Asset, is_any_of
+from meteor_tasks.catalog.assets.asset import Asset
 from meteor_tasks.catalog.assets.state import State
 from meteor_tasks.catalog.lineage.flows import inputs
 from meteor_tasks.catalog.lineage.tags import inherited_from
 from meteor_tasks.catalog.rules.rule import Rule
 from meteor_tasks.catalog.store.database import in_batches
-from meteor_tasks.model.columns import tags_in
+from meteor_tasks.model.columns import is_any_of, tags_in
 from meteor_tasks.model.patterns import Names, Patterns
 from meteor_tasks.model.record import Entity
 

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import orjson
 
-from meteor_tasks.catalog.assets.asset import Asset, is_any_of
+from meteor_tasks.catalog.assets.asset import Asset
 from meteor_tasks.catalog.assets.entries import Owned, owned
 from meteor_tasks.catalog.assets.people import People, Person
 from meteor_tasks.catalog.assets.state import State
@@ -16,7 +16,7 @@ from meteor_tasks.catalog.lineage.tags import Inherited, inherited_by, inherited
 from meteor_tasks.catalog.search.matching import Term
 from meteor_tasks.catalog.store.database import in_batches
 from meteor_tasks.catalog.store.words import terms, words
-from meteor_tasks.model.columns import tags_in, terms_in
+from meteor_tasks.model.columns import is_any_of, tags_in, terms_in
 from meteor_tasks.model.values import map_in, text_in
 
 MAX_QUERY = 500

@@ -1,7 +1,7 @@
 """The kit for sinks and processors that read records: what a record means, in the terms that catalogs share."""
 
 from meteor_tasks.model.annotations import STATED, LooseNames, glossary_of, terms_of
-from meteor_tasks.model.columns import TypedColumn, column_tags, flat_columns, tags_in, with_children
+from meteor_tasks.model.columns import TypedColumn, column_tags, flat_columns, is_any_of, tags_in, with_children
 from meteor_tasks.model.facts import (
     Owner,
     TestResult,
@@ -57,6 +57,7 @@ __all__ = [
     "flow_of",
     "for_scope",
     "glossary_of",
+    "is_any_of",
     "is_glob",
     "is_view",
     "keys_on",
