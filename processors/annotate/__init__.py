@@ -61,7 +61,7 @@ class Annotate(Processor):
     | `description` | Replaces the source's. | replaces it |
     | `owners` | Each an address, a name, `team:NAME` or a URN. The source's owners stay. | replaces them |
     | `tags` | Added to the source's. | adds |
-    | `remove_tags` | Takes tags off, in any letter case, and stops their being inherited here. `pii` takes `pii.email` too. | adds |
+    | `remove_tags` | Takes tags off, and stops their being inherited here. `PII` takes `pii.email` too. | adds |
     | `terms` | Terms of the glossary. An entry with `term` must define each one. | adds |
     | `columns` | By name, or a path such as `address.city`: `description`, `tags`, `remove_tags`, `terms`. | as above |
     | `derived_from` | The URNs of what it reads, where no extractor can see that. | adds |
