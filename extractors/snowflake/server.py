@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from meteor_tasks.extractors.snowflake import dsn
@@ -69,10 +70,16 @@ def connect(ctx: Context, config: Mapping[str, Any]) -> object:
 
 
 def _private_key(config: Mapping[str, Any]) -> object:
-    from cryptography.hazmat.primitives.serialization import load_pem_private_key
-
     pem = config["private_key"].reveal() if "private_key" in config else read_text(config["private_key_file"], 2**20)
     passphrase = config["private_key_passphrase"].reveal() if "private_key_passphrase" in config else ""
+    return _loaded(pem, passphrase)
+
+
+@lru_cache(4)
+def _loaded(pem: str, passphrase: str) -> object:
+    """Each part logs in, and checking the key would take longer than that."""
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
     try:
         return load_pem_private_key(pem.encode(), passphrase.encode() or None)
     except (TypeError, ValueError):

@@ -5,8 +5,9 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from marshmallow import ValidationError, fields, validate
 
@@ -87,22 +88,29 @@ def credentials(ctx: Context, config: Mapping[str, Any]) -> "Credentials":
     """The credentials of a loaded `GoogleConfig`. They fetch a token when first used."""
     import google.auth
     from google.auth.exceptions import DefaultCredentialsError
-    from google.oauth2 import service_account
 
     found: Credentials
     for name in ("service_account_base64", "service_account_json"):
         if key := config.get(name):
             try:
-                found = service_account.Credentials.from_service_account_info(key.info, scopes=_SCOPES)  # type: ignore[no-untyped-call]
+                account = _account(json.dumps(key.info))
             except ValueError:
                 raise ConfigError(f"{name}: its private_key is not a valid key in PEM form") from None
-            return found
+            return cast("Credentials", account.with_scopes(_SCOPES))
     try:
         found, _ = google.auth.default(scopes=_SCOPES)
     except DefaultCredentialsError as error:
         fix = "set service_account_json, or GOOGLE_APPLICATION_CREDENTIALS where the work runs"
         raise ConfigError(ctx.mask(f"no Google credentials: {fix} ({error.args[0]})")) from None
     return found
+
+
+@lru_cache(4)
+def _account(key_file: str) -> Any:
+    """Checking a private key takes longer than many a part. Callers log in with a copy, so no token is kept here."""
+    from google.oauth2 import service_account
+
+    return service_account.Credentials.from_service_account_info(json.loads(key_file))  # type: ignore[no-untyped-call]
 
 
 def credentials_for(ctx: Context, config: Mapping[str, Any], *endpoints: SecretUrl | None) -> "Credentials":
