@@ -22,12 +22,18 @@ _FIRST_SECRET_ARGUMENT = {
     r"remote(?:secure)?": 3,
     r"mysql|postgresql|mongodb|redis|azureblobstorage(?:cluster)?": 4,
 }
-#: SQL that has none of these words has nothing to mask, and is not cut into tokens.
-_HINT = re.compile(
-    r"passw|passphrase|pwd|secret|credential|authorization|connection|token|identified|\bsig\b|signature|bearer|://"
-    r"|(?:access|api|private|account|symmetric|encryption)[_-]?key|openrowset|crypt|hmac"
-    r"|s3|gcs|oss\(|cosn|iceberg|deltalake|hudi|remote|mysql|postgresql|mongodb|redis|azure"
+#: SQL that has none of these words has nothing to mask, and is not cut into tokens. To look for each of them is several
+#: times quicker than one pattern for them all.
+_HINTS = (
+    *("passw", "passphrase", "pwd", "secret", "credential", "authorization", "connection", "token", "identified"),
+    *("signature", "bearer", "://", "openrowset", "crypt", "hmac", "s3", "gcs", "oss(", "cosn", "iceberg", "deltalake"),
+    *("hudi", "remote", "mysql", "postgresql", "mongodb", "redis", "azure"),
 )
+#: These are parts of everyday names too, so each has a pattern to confirm it.
+_WEAK_HINTS = {
+    "key": re.compile(r"(?:access|api|private|account|symmetric|encryption)[_-]?key"),
+    "sig": re.compile(r"\bsig\b"),
+}
 
 #: A secret within a text or a comment. It is in the one named group that matches.
 _EMBEDDED = re.compile(
@@ -82,7 +88,9 @@ class _Brackets:
 
 
 def mask_sql(sql: str) -> str:
-    if not _HINT.search(sql.lower()):
+    text = sql.lower()
+    has_hint = any(map(text.__contains__, _HINTS))
+    if not has_hint and not any(word in text and whole.search(text) for word, whole in _WEAK_HINTS.items()):
         return sql
     ways = (_STANDARD, _WITH_BACKSLASHES) if _DISPUTED.search(sql) else (_STANDARD,)
     return blot_out(sql, [span for tokens in ways for span in _secrets(sql, tokens)])
