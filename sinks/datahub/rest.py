@@ -8,7 +8,7 @@ from typing import TypeVar
 from urllib.parse import quote_plus
 
 from meteor_tasks.plugin import Batch, Context, HttpError, Permanent, Record, Rejected, StreamingSink
-from meteor_tasks.plugin.catalogs import parse_urn, table_edges, urn_of
+from meteor_tasks.plugin.catalogs import parse_urn, role_of, table_edges, urn_of
 from meteor_tasks.sinks.datahub.api import Api, Conflict, ServerError
 from meteor_tasks.sinks.datahub.aspects import Translator
 from meteor_tasks.sinks.datahub.changes import (
@@ -167,7 +167,8 @@ class DataHubRest(StreamingSink):
         found: list[tuple[Asset | None, str | None]] = [(self._namer.asset(urn), None)]
         for edge in table_edges(record):
             if table := self._namer.target(edge):
-                name = record.entity.name if record.entity.type == "source" else table.path[-1]
+                is_source = role_of(record.entity.source, record.entity.type) == "table_source"
+                name = record.entity.name if is_source else table.path[-1]
                 found.append((self._namer.asset(urn, ".".join((*table.path[:-1], name))), edge.target_urn))
         return [(asset, table_urn) for asset, table_urn in found if asset]
 
