@@ -86,7 +86,10 @@ def test_a_restricted_account_gets_what_is_published_and_the_rest_is_unknown_and
     before, viewer = run_extractor(Superset, config), config | {"username": "viewer"}
     outcome = run_extractor(Superset, viewer)
     assert (list(outcome.by_urn), outcome.errors) == ([REVENUE, LONE, f"{URN}user:1"], [])
-    assert (list(uses(outcome.by_urn[REVENUE])), outcome.by_urn[REVENUE].unknown) == (["marts.revenue"], ["lineage"])
+    assert (list(uses(outcome.by_urn[REVENUE])), outcome.by_urn[REVENUE].unknown) == (
+        ["marts.revenue"],
+        ["column_lineage", "lineage"],
+    )
     removed, kept = run_removals(Superset, viewer, before)
     assert (removed, list(kept)) == ([], DASHBOARDS[1:])
 
