@@ -24,7 +24,11 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ
 print(f"\\n{time.perf_counter() - start} {usage.ru_maxrss / 1024}", file=sys.stderr)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
-_FROM_PYTHON = "import meteor_tasks, sys; sys.exit(meteor_tasks.run(sys.argv[1])[0].status != 'succeeded')"
+_FROM_PYTHON = """
+import meteor_tasks, sys
+(result,) = meteor_tasks.run(sys.argv[1])
+assert result.status == "succeeded" and result.records, result
+"""
 #: The ways in which users run a recipe.
 COMMANDS = {
     "run": (BIN / "meteor", "run"),
