@@ -77,7 +77,7 @@ def _private_key(config: Mapping[str, Any]) -> object:
 
 @lru_cache(4)
 def _loaded(pem: str, passphrase: str) -> object:
-    """Each part logs in, and checking the key would take longer than that."""
+    """Each part logs in, and checking a private key is slow."""
     from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
     try:

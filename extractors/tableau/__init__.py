@@ -38,7 +38,7 @@ from meteor_tasks.plugin.http import HttpClient, JsonObject, RestConfig, as_emai
 
 #: Marks a published data source in the list, whose other items are workbooks.
 _DATASOURCE = {"is_datasource": True}
-#: More would often pass Tableau's limits on a query's nodes and time.
+#: Few, since Tableau limits a query's nodes and time.
 _WORKBOOKS_AT_ONCE = 10
 
 

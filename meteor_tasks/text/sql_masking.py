@@ -22,8 +22,8 @@ _FIRST_SECRET_ARGUMENT = {
     r"remote(?:secure)?": 3,
     r"mysql|postgresql|mongodb|redis|azureblobstorage(?:cluster)?": 4,
 }
-#: SQL that has none of these words has nothing to mask, and is not cut into tokens. To look for each of them is several
-#: times quicker than one pattern for them all.
+#: SQL that has none of these words has nothing to mask, and is not cut into tokens. In a long query, to look for each
+#: of them is quicker than one pattern for them all.
 _HINTS = (
     *("passw", "passphrase", "pwd", "secret", "credential", "authorization", "connection", "token", "identified"),
     *("signature", "bearer", "://", "openrowset", "crypt", "hmac", "s3", "gcs", "oss(", "cosn", "iceberg", "deltalake"),
