@@ -187,6 +187,38 @@ def test_stop_on_sink_error_still_commits_a_snapshot_that_is_whole():
     )
 
 
+def two_batches_for_a_sink():
+    store = reading_one_part(SinkState("http"))
+    store.on(EXTRACT, Ledger.claim, "t", "")
+    store.on(EXTRACT, Ledger.emit, "t", Emitted(0, "a", "", 9, 9))
+    store.on(EXTRACT, Ledger.emit, "t", Emitted(1, "b", "", 9, 18, "a"))
+    return store, UnitId(Step.SINK, 0, 0, 0), UnitId(Step.SINK, 0, 1, 0)
+
+
+def is_tried_again(store, unit, settled=0):
+    store.on(unit, Ledger.claim, "t", "")
+    outcome, failure = Outcome(Tally({"settled": settled})), Failure("503", retryable=True)
+    return store.on(unit, Ledger.close, Checkpoint("t"), outcome, failure, RetryPolicy(2, 0)) is not None
+
+
+def test_a_sink_is_not_given_up_while_it_may_be_accepting_another_batch():
+    store, unlucky, under_way = two_batches_for_a_sink()
+    store.on(under_way, Ledger.claim, "t", "")
+    assert all(is_tried_again(store, unlucky) for _ in range(5))
+    store.do(under_way, Outcome(Tally({"settled": 9})))
+    assert [is_tried_again(store, unlucky) for _ in range(3)] == [True, True, False]
+
+
+def test_two_batches_that_get_nowhere_do_not_keep_each_other_going():
+    store, one, other = two_batches_for_a_sink()
+    for _ in range(2):
+        store.on(other, Ledger.claim, "t", "")
+        assert is_tried_again(store, one) and is_tried_again(store, other)
+    store.on(other, Ledger.claim, "t", "")
+    assert not is_tried_again(store, one)
+    assert store.read().run.sinks[0].stopped == "503 (gave up after 2 retries)"
+
+
 def die(store, unit, position=0):
     store.on(unit, Ledger.unpark), store.on(unit, Ledger.claim, "<t>", "")
     store.renew(unit, Checkpoint("<t>", position))

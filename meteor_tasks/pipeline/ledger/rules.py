@@ -309,6 +309,8 @@ class Ledger(LedgerView):
         progress = self.totals.parts_done if unit.sink is None else self.totals.settled[unit.sink]
         if progress != unit.progress:
             unit.retries, unit.progress = 0, progress
+        if unit.retries >= policy.max_retries and self._may_be_accepting_others(unit, policy):
+            unit.retries -= 1
         if (delay := policy.delay(unit.retries, failure.retry_after)) is None:
             return None
         unit.token, unit.crashes, unit.early_crashes, unit.retries = "", 0, 0, unit.retries + 1
@@ -323,6 +325,18 @@ class Ledger(LedgerView):
         else:
             self.totals.retries[unit.sink] += 1
         return delay
+
+    def _may_be_accepting_others(self, unit: Unit, policy: RetryPolicy) -> bool:
+        """What a sink accepts counts only when that attempt ends, so one that is under way must be waited for.
+
+        An attempt that is at its own last retry does not count, or two could keep each other going for ever.
+        """
+        if unit.sink is None:
+            return False
+        if not self.is_whole:
+            raise NeedsWholeLedger
+        others = (other for other in self.units.values() if other.sink == unit.sink and other.token)
+        return any(other.retries < policy.max_retries for other in others)
 
     def _count_crash(self, unit: Unit) -> None:
         """Work that kills its worker crashes at about the same point each time, and never gets further."""
