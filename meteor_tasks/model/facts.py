@@ -9,6 +9,11 @@ from meteor_tasks.model.urns import parse_urn
 from meteor_tasks.model.values import JsonObject, count_in, epoch_millis, map_in, maps_in, text_in, texts_in
 from meteor_tasks.text.sql_masking import mask_sql
 
+#: Each of dbt's adapters has its own names for them.
+_DBT_COUNTS = dict.fromkeys(("num_rows", "row_count", "rows"), "total_rows") | dict.fromkeys(
+    ("num_bytes", "bytes"), "size_bytes"
+)
+
 
 class Owner(NamedTuple):
     #: An e-mail address where there is one. Empty if only a tool's own number for them is known.
@@ -157,6 +162,13 @@ def usage_of(entity: Entity) -> Usage:
     profile = map_in(entity.properties.get("profile"))
     rows, size, uses = (count_in(profile.get(key)) for key in ("total_rows", "size_bytes", "usage_count"))
     return Usage(rows, size, uses, epoch_millis(profile["last_used"]) if "last_used" in profile else None)
+
+
+def counts_in_stats(profile: JsonObject) -> dict[str, int]:
+    """`total_rows` and `size_bytes` as a dbt catalog has them. It writes some counts as `100.0`."""
+    given = {_DBT_COUNTS[key]: it for key, it in map_in(profile.get("stats")).items() if key in _DBT_COUNTS}
+    whole = {name: int(it) if type(it) is float and it.is_integer() else it for name, it in given.items()}
+    return {name: it for name, it in whole.items() if count_in(it) is not None}
 
 
 def modified_at(entity: Entity) -> int | None:

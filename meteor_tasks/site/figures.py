@@ -11,7 +11,7 @@ import orjson
 
 from meteor_tasks.catalog.assets.state import NOW, State
 from meteor_tasks.catalog.store.rows import UNSEEN_SINCE
-from meteor_tasks.model.facts import modified_at, was_written, write_marks
+from meteor_tasks.model.facts import counts_in_stats, modified_at, was_written, write_marks
 from meteor_tasks.model.record import Entity, present
 from meteor_tasks.model.values import JsonObject, count_in, epoch_millis, map_in, text_in
 from meteor_tasks.site.files import Files, Lines, Table
@@ -19,10 +19,6 @@ from meteor_tasks.site.files import Files, Lines, Table
 _ASSETS_IN_A_FILE = 250
 _COUNTS = ("total_rows", "size_bytes", "usage_count")
 _TIMES = ("last_used", "tested_at", "freshness_checked_at")
-#: What dbt's adapters call the same counts in its catalog.
-_STATS = dict.fromkeys(("num_rows", "row_count", "rows"), "total_rows") | dict.fromkeys(
-    ("num_bytes", "bytes"), "size_bytes"
-)
 _USUAL = frozenset((*_COUNTS, "write_count", "table_id"))
 #: With more points than this, a plot loses every second one of its older half.
 _MOST_POINTS = 90
@@ -110,9 +106,7 @@ def _current(state: State) -> list[_Current]:
 
 def _rare(state: State, key: str, stored: JsonObject, profile: JsonObject) -> JsonObject:
     failures, columns = map_in(profile.get("test_failures")), map_in(stored.get("columns"))
-    stats = map_in(profile.get("stats"))
-    counts = {name: count for stat, name in _STATS.items() if (count := _whole(stats.get(stat))) is not None}
-    return counts | present(
+    return counts_in_stats(profile) | present(
         **{name: epoch_millis(profile[name]) for name in _TIMES if name in profile},
         modified=modified_at(Entity("", "", "", properties={"profile": profile})),
         last_run=text_in(map_in(profile.get("last_run")).get("state")),
@@ -120,11 +114,6 @@ def _rare(state: State, key: str, stored: JsonObject, profile: JsonObject) -> Js
         columns={name: _of_a_column(map_in(it)) for name, it in columns.items()},
         seen=UNSEEN_SINCE in stored and state.collected_at(state.asset(key).main),
     )
-
-
-def _whole(value: object) -> int | None:
-    """dbt writes some counts as `100.0`."""
-    return count_in(int(value) if type(value) is float and value.is_integer() else value)
 
 
 def _of_a_column(profile: JsonObject) -> list[float | None]:

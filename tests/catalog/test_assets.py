@@ -39,6 +39,14 @@ def test_the_text_names_what_fails(file):
     assert "fail    unique_id" in text and "fail    src_freshness" in text and "size: 5 rows" in text
 
 
+def test_the_counts_of_dbts_catalog_stand_in_for_those_that_the_table_lacks(tmp_path):
+    stats = {"stats": {"row_count": 1200.0, "bytes": 5000, "last_modified": "2026-01-01"}}
+    model = record("m", "id", ("generates", "orders", {}), type="model", source="dbt", profile=stats)
+    alone, both = write(tmp_path / "a", [model]), write(tmp_path / "b", [model, described()[0]])
+    assert "size: 1,200 rows, 5,000 bytes" in ask("show", alone, "--urn", "m").stdout
+    assert answer("sql", both, "select total_rows, size_bytes from assets")["rows"] == [[5, 5000]]
+
+
 def test_answers_list_it_once(file):
     for text, filters in (("sales email", ()), ("src", ()), ("orders", ("--type", "source")), ("", ("--tag", "raw"))):
         assert [it["urn"] for it in answer("search", text, file, *filters)["results"]] == ["urn:x:s:orders"]

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import orjson
 
 from meteor_tasks.model.columns import flat_columns, is_any_of, tags_in, terms_in
-from meteor_tasks.model.facts import Key, keys_on, logins_in
+from meteor_tasks.model.facts import Key, counts_in_stats, keys_on, logins_in
 from meteor_tasks.model.record import Entity
 from meteor_tasks.model.roles import Role
 from meteor_tasks.model.values import JsonObject, map_in, text_in, texts_in
@@ -162,7 +162,8 @@ class Asset:
         """But for its columns and its lists of tags, which have methods of their own."""
         each = [entity["properties"] for entity in reversed(self.entities())]
         found = {key: value for own in each for key, value in own.items()}
-        return found | {"profile": {key: it for own in each for key, it in map_in(own.get("profile")).items()}}
+        profile = {key: it for own in each for key, it in map_in(own.get("profile")).items()}
+        return found | {"profile": counts_in_stats(profile) | profile}
 
     def unknown(self) -> list[str]:
         """The table's own record settles its columns, whatever its model knows of them."""
