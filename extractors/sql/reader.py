@@ -15,7 +15,7 @@ from sqlalchemy.types import NullType
 
 from meteor_tasks.extractors.sql.deadlines import roll_back
 from meteor_tasks.extractors.sql.server import classified_errors
-from meteor_tasks.plugin import ConfigError, Context, Permanent, PluginError, present
+from meteor_tasks.plugin import ConfigError, Context, Permanent, PluginError, in_halves, present
 from meteor_tasks.plugin.tables import (
     Column,
     Defaults,
@@ -25,7 +25,6 @@ from meteor_tasks.plugin.tables import (
     Reader,
     Table,
     TableName,
-    in_halves,
     service_named,
 )
 

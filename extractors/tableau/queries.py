@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from meteor_tasks.extractors.tableau.session import GRAPHQL
-from meteor_tasks.plugin import Permanent, Rejected, chunks
+from meteor_tasks.plugin import Permanent, PluginError, Rejected, chunks, in_halves
 from meteor_tasks.plugin.dashboards import Reading, known_form
 from meteor_tasks.plugin.http import Cursor, HttpClient, JsonObject, dig
 
@@ -77,7 +78,11 @@ def by_ids(reading: Reading, kind: str, ids: Collection[str]) -> list[JsonObject
     ahead = read_ahead(reading)
     found = [ahead[kind, id] for id in sorted(ids) if (kind, id) in ahead]
     for some in chunks(sorted(id for id in ids if (kind, id) not in ahead), _IDS_AT_ONCE):
-        found += _in_halves(reading.api, kind, some)
+        # Half as many may stay within the limit of nodes.
+        for _, answer in in_halves(partial(_some, reading.api, kind), some, Rejected):
+            if isinstance(answer, PluginError):
+                raise answer
+            found += answer
     return found
 
 
@@ -108,16 +113,6 @@ def all_about(api: HttpClient, ids: Sequence[str], with_fields: bool) -> Found:
 
 def sources_of(sheets: list[JsonObject]) -> set[str]:
     return {dig(field, "datasource.id") for sheet in sheets for field in sheet["datasourceFields"] or ()} - {None}
-
-
-def _in_halves(api: HttpClient, kind: str, ids: list[str]) -> list[JsonObject]:
-    try:
-        return _some(api, kind, ids)
-    except Rejected:
-        if not (half := len(ids) // 2):
-            raise
-        # Half as many may stay within the limit of nodes.
-        return _in_halves(api, kind, ids[:half]) + _in_halves(api, kind, ids[half:])
 
 
 def _some(api: HttpClient, kind: str, ids: list[str], selection: str = "") -> list[JsonObject]:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from meteor_tasks.extractors.trino.client import ConnectorFailed, Unsupported, WrongColumnCount
-from meteor_tasks.plugin import GaveUp, Permanent, chunks, dotted
-from meteor_tasks.plugin.tables import Ask, Denied, Gone, Inaccessible, QueryReader, TableName, in_halves, service_named
+from meteor_tasks.plugin import GaveUp, Permanent, chunks, dotted, in_halves
+from meteor_tasks.plugin.tables import Ask, Denied, Gone, Inaccessible, QueryReader, TableName, service_named
 
 # The server's parser recurses once for each UNION.
 _TABLES_PER_QUERY = 100

@@ -48,7 +48,7 @@ from meteor_tasks.plugin.fields import (
 )
 from meteor_tasks.plugin.host import this_host
 from meteor_tasks.plugin.missing import Missing
-from meteor_tasks.plugin.parallel import chunks, parallel_map
+from meteor_tasks.plugin.parallel import chunks, in_halves, parallel_map
 from meteor_tasks.plugin.references import is_reference
 from meteor_tasks.plugin.secrets import SecretHeader, SecretText, SecretUrl, is_credential
 from meteor_tasks.plugin.selection import Selection, selection_field, selection_fields
@@ -123,6 +123,7 @@ __all__ = [
     "chunks",
     "did_you_mean",
     "dotted",
+    "in_halves",
     "is_credential",
     "is_reference",
     "markdown",

@@ -7,6 +7,8 @@ from contextvars import copy_context
 from itertools import islice
 from typing import TypeVar
 
+from meteor_tasks.plugin.errors import PluginError
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -16,6 +18,24 @@ def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     while chunk := list(islice(rest, size)):
         yield chunk
+
+
+def in_halves(
+    call: Callable[[list[T]], R], items: list[T], *errors: type[PluginError]
+) -> Iterator[tuple[list[T], R | PluginError]]:
+    """Pieces of `items`, each with its answer. A piece that fails is halved, so an error comes with only one item."""
+    if not items:
+        return
+    answer: R | PluginError
+    try:
+        answer = call(items)
+    except errors as error:
+        answer = error
+    if isinstance(answer, PluginError) and (half := len(items) // 2):
+        yield from in_halves(call, items[:half], *errors)
+        yield from in_halves(call, items[half:], *errors)
+    else:
+        yield items, answer
 
 
 def parallel_map(function: Callable[[T], R], items: Iterable[T], concurrency: int) -> Iterator[R]:

@@ -26,7 +26,7 @@ from meteor_tasks.plugin.tables.documents import (
     sample_size_field,
     sampled_field,
 )
-from meteor_tasks.plugin.tables.errors import Full, NoLog, TooMuch, error_kind, in_halves, without_names
+from meteor_tasks.plugin.tables.errors import Full, NoLog, TooMuch, error_kind, without_names
 from meteor_tasks.plugin.tables.extractor import TablesExtractor
 from meteor_tasks.plugin.tables.facts import (
     column_profile,
@@ -119,7 +119,6 @@ __all__ = [
     "field_columns",
     "files_at",
     "from_query",
-    "in_halves",
     "log_parts",
     "merged",
     "mysql_access",

@@ -10,10 +10,10 @@ from typing import Any, ClassVar
 
 from meteor_tasks.plugin.context import Context
 from meteor_tasks.plugin.errors import Denied, Gone, PluginError, Transient
-from meteor_tasks.plugin.parallel import chunks
+from meteor_tasks.plugin.parallel import chunks, in_halves
 from meteor_tasks.plugin.tables.catalog_rows import to_column, to_foreign_keys, to_indexes, to_table, to_target
 from meteor_tasks.plugin.tables.dbapi import dbapi_session
-from meteor_tasks.plugin.tables.errors import TooMuch, in_halves
+from meteor_tasks.plugin.tables.errors import TooMuch
 from meteor_tasks.plugin.tables.extractor import TablesExtractor
 from meteor_tasks.plugin.tables.linking import Found
 from meteor_tasks.plugin.tables.model import Column, Table, TableName

@@ -1,13 +1,8 @@
 """The errors that only a database server has, and how to tell what a driver's error means."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import TypeVar
 
 from meteor_tasks.plugin.errors import Permanent, PluginError, Transient
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 # PostgreSQL, PgBouncer and SQLite leave a name unquoted after these words.
 _NAME = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*'|`[^`]*`)|(permission denied for \w+|no such \w+:) .+""")
@@ -52,21 +47,3 @@ def error_kind(words: str, otherwise: type[PluginError] = Permanent) -> type[Plu
     if _BAD_LOGIN.search(words):
         return Permanent
     return Full if _FULL.search(words) else Transient if _TRANSIENT.search(words) else otherwise
-
-
-def in_halves(
-    call: Callable[[list[T]], R], items: list[T], *errors: type[PluginError]
-) -> Iterator[tuple[list[T], R | PluginError]]:
-    """Pieces of `items`, each with its answer. A piece that fails is halved, so an error comes with only one item."""
-    if not items:
-        return
-    answer: R | PluginError
-    try:
-        answer = call(items)
-    except errors as error:
-        answer = error
-    if isinstance(answer, PluginError) and (half := len(items) // 2):
-        yield from in_halves(call, items[:half], *errors)
-        yield from in_halves(call, items[half:], *errors)
-    else:
-        yield items, answer

@@ -13,8 +13,8 @@ from meteor_tasks.plugin.errors import Denied, Gone, Inaccessible, PluginError
 from meteor_tasks.plugin.lineage import Query
 from meteor_tasks.plugin.lineage.calls import View
 from meteor_tasks.plugin.missing import Missing
-from meteor_tasks.plugin.parallel import chunks
-from meteor_tasks.plugin.tables.errors import NoLog, in_halves
+from meteor_tasks.plugin.parallel import chunks, in_halves
+from meteor_tasks.plugin.tables.errors import NoLog
 from meteor_tasks.plugin.tables.lineage import Lineage
 from meteor_tasks.plugin.tables.linking import Lookup
 from meteor_tasks.plugin.tables.model import Defaults, Span, Table, TableName, from_query, to_query
