@@ -197,13 +197,20 @@ def test_helpers_write_the_same_site_and_stand_back_if_a_run_arrives_meanwhile(t
     alone = summary_of(built(tmp_path / "alone", path))
     monkeypatch.setattr(helpers, "LEAST_ROWS", 0)
     monkeypatch.setattr(os, "cpu_count", lambda: 2)
-    monkeypatch.setattr(helpers.Task, "take_over", lambda self: None)
+    monkeypatch.setattr(helpers.Helpers, "join_in", lambda self: None)
     assert summary_of(built(tmp_path / "helped", path)) == alone
     original = build._build
     monkeypatch.setattr(
         build, "_build", lambda *given: commit(path, [record("late")], "warehouse") and original(*given)
     )
     assert summary_of(built(tmp_path / "overtaken", path)) == alone
+
+
+def test_each_task_goes_to_the_helpers_or_to_the_build_and_never_to_both():
+    claims = helpers._Claims()
+    assert claims.take(1, from_the_last=False) and claims.take(0, from_the_last=False)
+    assert [claims.take(number, from_the_last=True) for number in (3, 2, 1, 0)] == [True, True, False, False]
+    assert not claims.take(2, from_the_last=False) and not claims.take(3, from_the_last=False)
 
 
 def _commit_and_refresh(path, site):
