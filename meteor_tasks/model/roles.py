@@ -4,8 +4,10 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import EntryPoints, entry_points
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
 
 Role = Literal[
     "dataset", "semantic_model", "table_model", "table_source", "query", "procedure", "job", "consumer", "dashboard",
@@ -90,5 +92,7 @@ def _installed_roles(service: str) -> Mapping[str, Role]:
 
 
 @cache
-def _extractors() -> EntryPoints:
+def _extractors() -> "EntryPoints":
+    from importlib.metadata import entry_points  # slow to import, and a catalog has its records' roles
+
     return entry_points(group="meteor_tasks.extractors")
