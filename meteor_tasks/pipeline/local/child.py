@@ -76,8 +76,8 @@ class _Runs:
         self._built: dict[str, Run] = {}
         self._lock = threading.Lock()
 
-    def take(self) -> Due | None:
-        due, going = self._parent.call("take")
+    def take(self, has_work: bool) -> Due | None:
+        due, going = self._parent.call("take", has_work)
         self.close_all_but(going)
         return cast(Due | None, due)
 

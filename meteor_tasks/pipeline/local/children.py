@@ -2,11 +2,11 @@
 
 import logging
 import os
+import socket
 import subprocess
 import sys
 import threading
 from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from meteor_tasks.pipeline.local.backlog import Backlog, Due, going
@@ -30,13 +30,16 @@ class Child:
         self.is_up = False
         self._its_runs: set[str] = set()
         self._dismissed = threading.Event()
-        ours, theirs = zip(*(Pipe() for _ in range(_CONNECTIONS)), strict=True)
+        ours, theirs = zip(*(socket.socketpair() for _ in range(_CONNECTIONS)), strict=True)
+        for end in (*ours, *theirs):
+            end.setblocking(True)  # whatever the user's program has set as the default timeout
         handles = [it.fileno() for it in theirs]
         command = [sys.executable, "-c", _PROGRAM, ",".join(map(str, handles)), *map(os.fspath, sys.path)]
         # In a session of its own, so that Ctrl-C reaches only this process, which then cancels the runs.
         self._process = subprocess.Popen(command, pass_fds=handles, start_new_session=True)
-        for connection in ours:
-            threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+        for own, other in zip(ours, theirs, strict=True):
+            other.close()
+            threading.Thread(target=self._serve, args=[own], daemon=True).start()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def dismiss(self) -> None:
@@ -50,10 +53,10 @@ class Child:
 
     # What the child calls
 
-    def take(self) -> tuple[Due | None, list[str]]:
+    def take(self, has_work: bool) -> tuple[Due | None, list[str]]:
         """The next unit, and the ids of the runs that are still going."""
         self.is_up = True
-        if due := self._backlog.take():
+        if due := self._backlog.take(has_work, self):
             self._its_runs.add(due[0])
         if due and self._process.poll() is not None:
             self._backlog.put(due)
@@ -72,9 +75,11 @@ class Child:
         if (logger := logging.getLogger(fields["name"])).isEnabledFor(fields["levelno"]):
             logger.handle(logging.makeLogRecord(fields))
 
-    def _serve(self, connection: Connection) -> None:
+    def _serve(self, own: socket.socket) -> None:
+        from multiprocessing.connection import Connection  # the child starts up meanwhile
+
         reply: tuple[Any, BaseException | None]
-        with connection, suppress(EOFError, OSError):
+        with Connection(own.detach()) as connection, suppress(EOFError, OSError):
             while True:
                 method, args = connection.recv()
                 try:

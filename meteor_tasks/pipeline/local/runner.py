@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from meteor_tasks import room
 from meteor_tasks.pipeline.changes.sqlite import SqliteChanges
@@ -18,6 +17,7 @@ from meteor_tasks.pipeline.ledger.state import RunState
 from meteor_tasks.pipeline.ledger.units import Unit, UnitId
 from meteor_tasks.pipeline.local import notices
 from meteor_tasks.pipeline.local.backlog import Backlog, Taker, going
+from meteor_tasks.pipeline.local.children import Child
 from meteor_tasks.pipeline.local.lock import exclusively
 from meteor_tasks.pipeline.local.store import MemoryStore
 from meteor_tasks.pipeline.result import Result
@@ -26,15 +26,12 @@ from meteor_tasks.pipeline.runner import Runner
 from meteor_tasks.plugin import Permanent
 from meteor_tasks.plugin.errors import Stopped
 
-if TYPE_CHECKING:
-    from meteor_tasks.pipeline.local.children import Child
-
 log = logging.getLogger(__name__)
 
 RUNS_AT_ONCE = 4
 #: Batches in flight for one run, each of which is held in memory. With many cores, there are two for each.
 WINDOW = 8
-#: A unit that waits for longer than this shows that another process would have work.
+#: Units that have waited so long between them show that another process would have work.
 _LONG_WAIT_SECONDS = 0.2
 
 
@@ -125,12 +122,10 @@ class LocalRunner(Runner):
 
     def _add_children(self) -> None:
         """The processes double each time, and then the new ones get their turn at the backlog."""
-        late, count = self._backlog.older_than(_LONG_WAIT_SECONDS), 1 + len(self._children)
-        if late and count < self._processes and all(child.is_up for child in self._children):
-            from meteor_tasks.pipeline.local.children import Child  # most runs need none
-
+        waits, count = self._backlog.waits(), 1 + len(self._children)
+        if sum(waits) > _LONG_WAIT_SECONDS and count < self._processes and all(child.is_up for child in self._children):
             try:
-                for _ in range(min(late, count, min(self._processes, room.processes_in_memory()) - count)):
+                for _ in range(min(len(waits), count, min(self._processes, room.processes_in_memory()) - count)):
                     self._children.append(Child(self._backlog, self._going))
             except OSError as error:
                 log.warning("no child process could be started, so the work goes on without it: %s", error)
