@@ -67,6 +67,13 @@ class Extractor(Plugin, ABC):
         """Cut the source into parts of like size, which workers then read side by side."""
         return [None]
 
+    def are_heavy(self, parts: list[Part]) -> bool:
+        """Whether these may each keep a core busy for a second or so, once the server has answered.
+
+        `meteor run` then spreads them over the cores from the start. Otherwise it waits until one core is busy.
+        """
+        return False
+
     @abstractmethod
     def extract(self, ctx: Context, part: Part) -> Iterator[Record]:
         """Yield one part's records, in a stable order. After a retry it starts again from the top.

@@ -83,6 +83,11 @@ def test_work_that_only_waits_starts_all_at_once(project):
     assert (project / "log").read_text() == "+" * 8 + "-" * 8
 
 
+def test_heavy_parts_are_spread_although_the_first_only_waits(project):
+    project.run(project.recipe(plugin("heavy", parts=2, per_part=5), [FILE]), **TWO).ok()
+    assert len(list(project.folder.glob("reader.*"))) == 2 and project.names() == numbers(10)
+
+
 def test_a_containers_limits_count(tmp_path, monkeypatch):
     (tmp_path / "pod/own").mkdir(parents=True)
     for name, text in {

@@ -26,7 +26,7 @@ class Store(MemoryStore):
 
     def __init__(self, sinks=(), meanwhile=lambda: None, **state):
         self.now, self.meanwhile, self.sent = 0, meanwhile, []
-        super().__init__(self.sent.append, lambda result: None, lambda: self.now)
+        super().__init__(lambda run, unit: self.sent.append(unit), lambda result: None, lambda: self.now)
         self.start(RunState("id", "r", "i", 0, list(sinks), **state))
 
     def _save(self, change, names):

@@ -16,7 +16,7 @@ from meteor_tasks.plugin.tables import (
     error_kind,
     without_names,
 )
-from meteor_tasks.testing import run_extractor, work_of
+from meteor_tasks.testing import load, run_extractor, work_of
 from tests.extractors.tables import edges, tables
 
 URN = "urn:duckdb:test:table:"
@@ -113,3 +113,12 @@ def test_a_view_is_linked_to_the_first_table_on_its_path_as_that_is_stored(serve
 )
 def test_a_full_server_is_recognised_without_the_names(said):
     assert error_kind(without_names(said)) is Full
+
+
+@pytest.mark.parametrize(
+    ("count", "config", "are_heavy"), [(1499, {}, False), (1500, {}, True), (1500, {"column_lineage": False}, False)]
+)
+def test_the_parts_of_many_tables_are_heavy_if_their_views_will_be_traced(server, count, config, are_heavy):
+    server.sql = {f"a.t{number}": "" for number in range(count)}
+    extractor, ctx = load(server, config)
+    assert extractor.are_heavy(extractor.parts(ctx)) is are_heavy

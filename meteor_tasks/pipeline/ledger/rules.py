@@ -260,7 +260,7 @@ class Ledger(LedgerView):
             self.abort(failure)
         elif unit.step is Step.PLAN:
             self.run.plan, self.run.parts = outcome.blob, outcome.size
-            self.run.has_closing_part = outcome.has_closing_part
+            self.run.has_closing_part, self.run.has_heavy_parts = outcome.has_closing_part, outcome.has_heavy_parts
             for number in outcome.sinks_with_state:
                 self.run.sinks[number].keeps_state = True
         elif unit.step is Step.PROCESS:

@@ -64,6 +64,8 @@ class RunState:
     parts: int = 0
     #: Whether the last of those is the runner's own, which waits for the others: see `Extractor.emits_once`.
     has_closing_part: bool = False
+    #: See `Extractor.are_heavy`.
+    has_heavy_parts: bool = False
     #: Whether what was collected may not be the whole source, so that no snapshot is replaced.
     incomplete: bool = False
     #: Whether anything at all went wrong.

@@ -164,9 +164,10 @@ class Outcome:
     host: str = ""
     #: Of a dry run: some URNs of each kind that it counted.
     named: dict[str, list[str]] = field(default_factory=dict)
-    #: Of a plan: the sinks that have change state from earlier runs, and whether it added a closing part.
+    #: Of a plan: the sinks that have change state from earlier runs, and what `RunState` tells of its parts.
     sinks_with_state: list[int] = field(default_factory=list)
     has_closing_part: bool = False
+    has_heavy_parts: bool = False
     #: Of a commit to a catalog that has rules.
     violations: Violations | None = None
 

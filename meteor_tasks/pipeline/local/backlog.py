@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from meteor_tasks.pipeline.ledger.step import Step
 from meteor_tasks.pipeline.ledger.units import UnitId
@@ -26,6 +27,8 @@ _LOOK_SECONDS = 0.01
 _LONGEST_BUSY_SECONDS = 3
 #: How long a part is left for another process than the one that took the part before it.
 _TURN_SECONDS = 0.1
+#: Rather than read more heavy parts than this at once, a process waits for another to start.
+_HEAVY_PARTS_EACH = 2
 
 
 def going(runs: dict[str, Run], id: str) -> Run:
@@ -34,47 +37,79 @@ def going(runs: dict[str, Run], id: str) -> Run:
     return run
 
 
-class Backlog:
-    """Neighbouring parts go to different processes, unless that would hold one up for long.
+class _Waiting(NamedTuple):
+    due: Due
+    since: float
+    #: Whether it is a part that will keep a core busy, once its server has answered.
+    is_heavy: bool
 
-    They tend to be alike, as when a schema of views fills several. Each first waits on its server, so one process would
-    seem to have time for them all, and would then trace them alone while the others idle.
+
+class Backlog:
+    """A part first waits for its server, so one process would seem to have time for them all. It would then do their
+    work alone while the other cores idle. So a process that is reading a run's parts leaves some for the others.
+
+    `while_leaving_parts` is called in the parent again and again while it does so, and may start children.
     """
 
-    def __init__(self) -> None:
-        self._waiting: list[tuple[float, Due]] = []
+    def __init__(self, while_leaving_parts: Callable[[], None] = lambda: None) -> None:
+        self._while_leaving_parts = while_leaving_parts
+        self._waiting: list[_Waiting] = []
         self._changed = threading.Condition()
         self._is_closed = False
-        self._is_shared = False
-        #: The child that took the latest part, or None for the parent.
-        self._last_taker: object = None
+        #: A process is known by its `Child`, and the parent by None.
+        self._processes: set[object] = {None}
+        self._most_processes = 1
+        #: Who reads each part, and since when. The latest comes last.
+        self._readers: dict[Due, tuple[object, float]] = {}
 
-    def put(self, due: Due) -> None:
+    def expect(self, processes: int) -> None:
+        """So many may come to take units, the parent included."""
         with self._changed:
-            self._waiting.append((time.monotonic(), due))
+            self._most_processes = processes
             self._changed.notify_all()
 
-    def take(self, has_work: bool, child: object = None) -> Due | None:
-        """Waits for a unit. None once the backlog is closed. A process that has no work leaves nothing for others."""
+    def put(self, due: Due, *, is_heavy: bool = False) -> None:
         with self._changed:
-            self._is_shared |= child is not None
+            self._waiting.append(_Waiting(due, time.monotonic(), is_heavy))
+            self._changed.notify_all()
+
+    def take(self, child: object = None) -> Due | None:
+        """Waits for a unit. None once the backlog is closed."""
+        with self._changed:
+            self._processes.add(child)
             while not self._is_closed:
-                gives_way = has_work and self._is_shared and child is self._last_taker
-                recent = time.monotonic() - _TURN_SECONDS
-                for place, (since, (_, unit)) in enumerate(self._waiting):
-                    if unit.step is Step.EXTRACT:
-                        if gives_way and since > recent:
-                            continue
-                        self._last_taker = child
+                if found := next((it for it in self._waiting if not self._is_left_for_others(it, child)), None):
+                    self._waiting.remove(found)
+                    if found.due[1].step is Step.EXTRACT:
+                        self._readers[found.due] = child, time.monotonic()
                         self._changed.notify_all()
-                    return self._waiting.pop(place)[1]
-                self._changed.wait(self._waiting[0][0] - recent if self._waiting else None)
+                    return found.due
+                if self._waiting and not child:
+                    self._while_leaving_parts()
+                self._changed.wait(_LOOK_SECONDS if self._waiting else None)
             return None
+
+    def end_part(self, due: Due) -> None:
+        with self._changed:
+            self._readers.pop(due, None)
+            self._changed.notify_all()
+
+    def _is_left_for_others(self, waiting: _Waiting, process: object) -> bool:
+        run_id, unit = waiting.due
+        readers = [it for (run, _), it in self._readers.items() if run == run_id]
+        own, count = sum(reader is process for reader, _ in readers), len(self._processes)
+        if unit.step is not Step.EXTRACT or not own:
+            return False
+        if waiting.is_heavy and count < self._most_processes and own >= min(count, _HEAVY_PARTS_EACH):
+            return True
+        # Neighbouring parts tend to be alike, as when a schema of views fills several. So the processes take turns.
+        latest, taken_at = readers[-1]
+        return count > 1 and latest is process and time.monotonic() < max(waiting.since, taken_at) + _TURN_SECONDS
 
     def waits(self) -> list[float]:
         """How many seconds each unit has waited."""
         with self._changed:
-            return [time.monotonic() - since for since, _ in self._waiting]
+            return [time.monotonic() - it.since for it in self._waiting]
 
     def close(self) -> None:
         with self._changed:
@@ -85,16 +120,16 @@ class Backlog:
 class Taker:
     """One for each process. It gives each unit a thread. `run_of` raises `Stopped` for a run that has ended."""
 
-    def __init__(self, run_of: Callable[[str], Run]) -> None:
-        self._run_of = run_of
+    def __init__(self, run_of: Callable[[str], Run], end_part: Callable[[Due], None]) -> None:
+        self._run_of, self._end_part = run_of, end_part
         self._running = 0
         self._changed = threading.Condition()
 
-    def take_all(self, take: Callable[[bool], Due | None], while_busy: Callable[[], None] = lambda: None) -> None:
-        """Returns at once, and goes on until `take` gives None. That is told whether a unit is still running."""
+    def take_all(self, take: Callable[[], Due | None], while_busy: Callable[[], None] = lambda: None) -> None:
+        """Returns at once, and goes on until `take` gives None."""
 
         def loop() -> None:
-            while due := take(bool(self._running)):
+            while due := take():
                 self.start(due)
                 latest = time.monotonic() + _LONGEST_BUSY_SECONDS
                 while self._is_busy() and time.monotonic() < latest:
@@ -110,6 +145,8 @@ class Taker:
     def _work(self, run_id: str, unit: UnitId) -> None:
         with suppress(Stopped):
             _work_until_closed(self._run_of(run_id), unit)
+        if unit.step is Step.EXTRACT:
+            self._end_part((run_id, unit))
         with self._changed:
             self._running -= 1
             self._changed.notify()

@@ -6,6 +6,9 @@ import queue
 import signal
 import sys
 import threading
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any, cast
 
@@ -24,9 +27,13 @@ def main() -> None:
     heap.tune()
     parent = _Parent([Connection(int(handle)) for handle in sys.argv[1].split(",")])
     logs.forward(lambda fields: parent.call("log", fields))
+    # A driver can take half a second to import. A part that was taken first would wait, while the parent may be idle.
+    for name in parent.call("drivers_in_use"):
+        with suppress(Exception):
+            import_module(name)
     runs = _Runs(parent)
     heap.keep_what_is_loaded()
-    Taker(runs.built).take_all(runs.take)
+    Taker(runs.built, partial(parent.call, "end_part")).take_all(runs.take)
     parent.call("wait_until_dismissed")
     runs.close_all_but([])
     telemetry.flush()
@@ -76,8 +83,8 @@ class _Runs:
         self._built: dict[str, Run] = {}
         self._lock = threading.Lock()
 
-    def take(self, has_work: bool) -> Due | None:
-        due, going = self._parent.call("take", has_work)
+    def take(self) -> Due | None:
+        due, going = self._parent.call("take")
         self.close_all_but(going)
         return cast(Due | None, due)
 

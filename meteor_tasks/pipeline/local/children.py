@@ -53,14 +53,23 @@ class Child:
 
     # What the child calls
 
-    def take(self, has_work: bool) -> tuple[Due | None, list[str]]:
+    def drivers_in_use(self) -> list[str]:
+        """Those modules of the sources' drivers that this process has imported."""
+        sources = [plugin for run in list(self._runs.values()) for plugin in run.job.recipe.source.made]
+        packages = {name.partition(".")[0] for plugin in sources for name in plugin.drivers}
+        return [name for name in list(sys.modules) if name.partition(".")[0] in packages]
+
+    def take(self) -> tuple[Due | None, list[str]]:
         """The next unit, and the ids of the runs that are still going."""
         self.is_up = True
-        if due := self._backlog.take(has_work, self):
+        if due := self._backlog.take(self):
             self._its_runs.add(due[0])
         if due and self._process.poll() is not None:
             self._backlog.put(due)
         return due, list(self._runs)
+
+    def end_part(self, due: Due) -> None:
+        self._backlog.end_part(due)
 
     def wait_until_dismissed(self) -> None:
         self._dismissed.wait()
@@ -95,6 +104,7 @@ class Child:
             return
         why = f"a child process crashed with {f'signal {-code}' if code < 0 else f'exit code {code}'}"
         log.error("%s", why)
+        self._backlog.expect(1)
         for id, run in list(self._runs.items()):
             if id in self._its_runs:
                 abort(run.store, f"{why}; if it lacked memory, lower METEOR_TASKS_PROCESSES", run.job.settings)

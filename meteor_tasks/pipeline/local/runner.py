@@ -43,12 +43,14 @@ class LocalRunner(Runner):
         self._locks: dict[str, ExitStack] = {}
         self._ended: queue.SimpleQueue[Result] = queue.SimpleQueue()
         self._changes = SqliteChanges()
-        self._backlog, self._taker = Backlog(), Taker(partial(going, self._going))
+        self._backlog = Backlog(while_leaving_parts=self._add_children)
+        self._taker = Taker(partial(going, self._going), self._backlog.end_part)
         self._processes = (jobs and jobs[0].settings.processes) or room.cores()
         self._children: list[Child] = []
 
     def start(self) -> None:
         self._waiting.extend(self.checked())
+        self._backlog.expect(self._processes)
         self._taker.take_all(self._backlog.take, while_busy=self._add_children)
         self._start_more()
 
@@ -108,7 +110,7 @@ class LocalRunner(Runner):
         with ExitStack() as lock:
             if not job.options.dry_run:
                 lock.enter_context(exclusively(job.recipe))
-            store = MemoryStore(partial(self._place, state), self._ended.put, on_news=partial(notices.tell_news, job))
+            store = MemoryStore(self._place, self._ended.put, on_news=partial(notices.tell_news, job))
             self._locks[job.id] = lock.pop_all()
         self._going[job.id] = Run(job, store, self._changes)
         store.start(state)
@@ -116,7 +118,7 @@ class LocalRunner(Runner):
     def _place(self, run: RunState, unit: UnitId) -> None:
         """Any process can do a part or a batch, unless it is for this one's own output, such as the console."""
         if self._processes > 1 and unit.step.once_for in ("part", "batch") and not run.is_local(Unit(*unit)):
-            self._backlog.put((run.id, unit))
+            self._backlog.put((run.id, unit), is_heavy=run.has_heavy_parts)
         else:
             self._taker.start((run.id, unit))
 
@@ -124,9 +126,11 @@ class LocalRunner(Runner):
         """The processes double each time, and then the new ones get their turn at the backlog."""
         waits, count = self._backlog.waits(), 1 + len(self._children)
         if sum(waits) > _LONG_WAIT_SECONDS and count < self._processes and all(child.is_up for child in self._children):
+            most = min(self._processes, room.processes_in_memory())
             try:
-                for _ in range(min(len(waits), count, min(self._processes, room.processes_in_memory()) - count)):
+                for _ in range(min(len(waits), count, most - count)):
                     self._children.append(Child(self._backlog, self._going))
             except OSError as error:
                 log.warning("no child process could be started, so the work goes on without it: %s", error)
-                self._processes = count
+                most = self._processes = count
+            self._backlog.expect(most)

@@ -24,7 +24,7 @@ class MemoryStore(RunStore):
 
     def __init__(
         self,
-        on_ready: Callable[[UnitId], object],
+        on_ready: Callable[[RunState, UnitId], object],
         on_end: Callable[[Result], object],
         clock: Callable[[], float] = time.monotonic,
         on_news: Callable[[dict[str, Any], News], bool] = lambda *_: False,
@@ -118,7 +118,7 @@ class MemoryStore(RunStore):
 
     def _send(self, ledger: Ledger, units: list[Unit]) -> None:
         for unit in units:
-            self._on_ready(unit.id)
+            self._on_ready(ledger.run, unit.id)
 
     def _to_spool(self, data: bytes) -> int:
         """Returns where it starts."""

@@ -29,6 +29,7 @@ def plan(attempt: Attempt) -> None:
     if len(parts) > MAX_PARTS:
         raise Permanent(f"the source has more than the limit of {MAX_PARTS:,} parts")
     attempt.outcome.has_closing_part = closing.is_needed(source)
+    attempt.outcome.has_heavy_parts = source.are_heavy(parts)
     attempt.outcome.blob, attempt.outcome.size = attempt.blob_name(), len(parts) + attempt.outcome.has_closing_part
     # Through JSON even in a local run, so that an extractor behaves the same on a fleet.
     blobs = {f"{attempt.outcome.blob}.{number}": orjson.dumps(part) for number, part in enumerate(parts)}

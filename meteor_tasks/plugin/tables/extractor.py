@@ -34,6 +34,8 @@ from meteor_tasks.plugin.tables.sources import Sources
 
 #: How many databases' routines share a part, where one connection sees them all.
 _DATABASES_OF_ROUTINES = 50
+#: With fewer, a second process would seldom make up for its start.
+_MANY_TABLES = 1500
 
 
 class TablesExtractor(Selecting):
@@ -61,12 +63,19 @@ class TablesExtractor(Selecting):
         self.selection.require_matches()
         spans = list(self._spans(names))
         parts = [span._replace(names=None if self.lists_spans else span.names).as_part() for span in spans]
+        for part, span in zip(parts, spans, strict=True):
+            part["size"] = len(span.names or ())
         if self.config.get("query_log") or (self._reads_routines and "procedure" in self.entities):
             parts += self._log_parts(ctx, {name.table.lower() for name in names})
         if self.config.get("usage") and spans and (profiles := self._usage(ctx)) is not None:
             for part, span in zip(parts, spans, strict=False):
                 part["usage"] = {self.urn(ctx, name): profiles[name] for name in span.names or () if name in profiles}
         return parts
+
+    def are_heavy(self, parts: list[Part]) -> bool:
+        """A listing does not tell which tables are views, and tracing 500 of those takes about a second."""
+        tables = sum(part.get("size", 0) for part in parts if isinstance(part, dict))
+        return tables >= _MANY_TABLES and self.config["column_lineage"]
 
     def names(self, ctx: Context) -> Iterable[TableName]:
         """Every table of the databases and schemas that it `enters`, a database at a time."""

@@ -164,6 +164,19 @@ class Busy(Numbers):
         yield from super().extract(ctx, part)
 
 
+class Heavy(Numbers):
+    """Says that its parts are heavy, and only waits, until two processes have each begun one."""
+
+    def are_heavy(self, parts):
+        return True
+
+    def extract(self, ctx, part):
+        Path(f"reader.{os.getpid()}").touch()
+        while len(list(Path().glob("reader.*"))) < 2:
+            ctx.sleep(0.02)
+        yield from super().extract(ctx, part)
+
+
 class Listed(Extractor):
     """The entities in a JSON file: `{name: {"edges": [names], "warn": true, ...properties}}`. `a'` is `a` again.
 
