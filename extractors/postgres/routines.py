@@ -21,6 +21,8 @@ _TABLE_OF_TYPE = f"""(
 SELECT ARRAY[n.nspname::text, c.relname::text] FROM pg_type t JOIN pg_class c ON c.oid = t.typrelid AND {IS_TABLE}
 JOIN pg_namespace n ON n.oid = c.relnamespace WHERE t.oid = {{}})"""
 
+_ELEMENT_OR_TYPE = "(SELECT coalesce(nullif(typelem, 0), oid) FROM pg_type WHERE oid = type)"
+
 # The columns of a table's type of row are left to that table's own record.
 _RETURNS = """coalesce(
     (SELECT array_agg(ARRAY[coalesce(name, ''), format_type(type, NULL)] ORDER BY place)
@@ -36,7 +38,7 @@ SELECT n.nspname, p.proname, oidvectortypes(p.proargtypes), p.prokind, l.lanname
     obj_description(p.oid, 'pg_proc'),
     (SELECT substr(setting, 13) FROM unnest(p.proconfig) setting WHERE starts_with(setting, 'search_path=')),
     ARRAY(SELECT ARRAY[coalesce(name, ''), coalesce(mode::text, 'i')]
-              || coalesce({_TABLE_OF_TYPE.format("type")}, ARRAY['', ''])
+              || coalesce({_TABLE_OF_TYPE.format(_ELEMENT_OR_TYPE)}, ARRAY['', ''])
           FROM unnest(coalesce(p.proallargtypes, p.proargtypes::oid[]), p.proargnames, p.proargmodes)
               argument (type, name, mode)),
     p.pronargdefaults, EXISTS (SELECT FROM pg_proc WHERE proname = p.proname AND oid < 16384),
@@ -135,6 +137,11 @@ def _to_routine(database: str, schema: str, name: str, types: str, kind: str, la
     # CALL takes an argument for each OUT parameter too.
     modes = [mode for _, mode, *_ in arguments if mode in "ibv" or kind == "p"]
     records: dict[str, TableName | None] = {it[0]: TableName(database, *it[2:]) for it in arguments if it[0] and it[2]}
+    # The tracer finds a record by its name, so `$1` becomes one. PL/pgSQL numbers the OUT parameters too.
+    numbered = [it for it in arguments if it[1] in "ibv" or language == "plpgsql"]
+    for number, (_, _, *place) in enumerate(numbered, 1):
+        if place[0] and re.search(mention := rf'(?<![\w$"])\${number}(?!\d)', source):
+            source, records[f"${number}"] = re.sub(mention, f'"${number}"', source), TableName(database, *place)
     results = fields or [it[0] or f"column{n}" for n, it in enumerate((it for it in arguments if it[1] in "obt"), 1)]
     has_result = kind == "f" and returns not in ("void", "trigger", "event_trigger")
     return Routine(

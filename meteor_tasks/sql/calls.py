@@ -10,8 +10,8 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import Token, TokenType
 
 from meteor_tasks.sql.names import Names
-from meteor_tasks.sql.parsing import as_identifier, closing, start_of_name, word, words_of
-from meteor_tasks.sql.reference import TableRef
+from meteor_tasks.sql.parsing import as_identifier, start_of_name, word, words_of
+from meteor_tasks.sql.reference import TableRef, UnreadableSql
 from meteor_tasks.sql.relations import Relation, Value
 from meteor_tasks.sql.scope import Scope
 from meteor_tasks.sql.tracer import Tracer
@@ -31,17 +31,19 @@ def calls_in(tokens: list[Token], names: Names) -> Iterator[tuple[list[str], int
     words = [*words_of(tokens), "", ""]
     # `f(x) t(a)` has an alias, and `DISTINCT ON (x) t(a)` has a call.
     no_call = _BEFORE_NO_CALL if ("DISTINCT", "ON") in pairwise(words) else _BEFORE_NO_CALL | {")"}
-    has_procedures = "CALL" in words
+    has_procedures, lists = "CALL" in words, _lists_in(words)
     for at, token in enumerate(tokens):
         if not has_procedures and words[at + 1] != "(":
             continue
         start = start_of_name(words, at)
         is_procedure = words[start - 1] == "CALL" and words[at + 1] != "."
         if (is_procedure or words[at + 1] == "(") and words[start - 1] not in no_call and is_name(token):
-            end = closing(tokens, at + 1) if words[at + 1] == "(" else at
+            if words[at + 1] == "(" and at + 1 not in lists:
+                raise UnreadableSql("it cannot be parsed: a parenthesis is not closed")
+            end, count = lists[at + 1] if words[at + 1] == "(" else (at, 0)
             if words[end + 1 : end + 4] != ["AS", "(", "SELECT"]:
                 path = [name_of(it, names) for it in tokens[start : at + 1 : 2]]
-                yield path, _count(words[at + 2 : end]), is_procedure
+                yield path, count, is_procedure
 
 
 def is_name(token: Token) -> bool:
@@ -52,12 +54,19 @@ def name_of(token: Token, names: Names) -> str:
     return names.stored(as_identifier(token))
 
 
-def _count(arguments: list[str]) -> int:
-    depth, count = 0, int(bool(arguments))
-    for it in arguments:
-        depth += (it in ("(", "[")) - (it in (")", "]"))
-        count += it == "," and not depth
-    return count
+def _lists_in(words: list[str]) -> dict[int, tuple[int, int]]:
+    """By where each bracket opens: where it closes, and how many items it holds."""
+    found, openings, commas = {}, [], []
+    for at, it in enumerate(words):
+        if it in ("(", "["):
+            openings.append(at)
+            commas.append(0)
+        elif it == "," and commas:
+            commas[-1] += 1
+        elif it in (")", "]") and openings:
+            opening = openings.pop()
+            found[opening] = at, commas.pop() + (at > opening + 1)
+    return found
 
 
 class Calls(Tracer):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise, product
+from itertools import pairwise
 
 from sqlglot.tokenizer_core import Token, TokenType
 
@@ -12,6 +12,7 @@ from meteor_tasks.sql.maintenance import columns_named, hides_columns
 from meteor_tasks.sql.names import Names
 from meteor_tasks.sql.outline import TEMPORARY, end_of_name, table_name, temporary_name
 from meteor_tasks.sql.parsing import at_top, closing, is_literal, split, word, words_of
+from meteor_tasks.sql.rewording import as_query, as_standard, everything_from, in_plain_words, renaming, selecting
 
 _STARTS = {"SELECT", "PERFORM", "WITH", "INSERT", "REPLACE", "UPDATE", "MERGE", "DELETE", "CREATE", "DROP"}
 #: These can hold the words of a statement, and do not run it.
@@ -22,19 +23,11 @@ _MAINTAINS = {"ANALYZE", "ANALYSE", "VACUUM", "COPY", "CREATE", "ALTER", "COMMEN
 #: MySQL's body of one statement follows the routine's characteristics.
 _ENDS_A_HEADER = {"DATA", "SQL", "DETERMINISTIC", "INVOKER", "DEFINER", "?"}
 _BEFORE_A_TABLE = {"INSERT", "REPLACE", "MERGE", "IGNORE", "OVERWRITE"}
-#: Pairs of words that start a MySQL statement, where the second does not affect what it reads or writes.
-_MODIFIED = {
-    *product(("INSERT", "REPLACE"), ("LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED")),
-    *product(("UPDATE", "DELETE"), ("LOW_PRIORITY", "IGNORE")),
-    ("DELETE", "QUICK"),
-}
 
 #: The key of a variable, and then the name of a field if it is a record's.
 Variable = tuple[str, ...]
 #: Stands for the routine's own result.
 RETURNED: Variable = ("",)
-#: The dialects whose routines are in PL/pgSQL.
-_PLPGSQL = ("postgres", "redshift")
 
 
 @dataclass
@@ -53,12 +46,19 @@ class Statements:
     loose: list[list[Token]] = field(default_factory=list)
     #: The variables that a DECLARE names, or that are given a value.
     declared: list[str] = field(default_factory=list)
+    #: In PL/pgSQL: a variable's name, and an expression that it is given. Its declared type stands as `::type`.
+    values: list[tuple[str, list[Token]]] = field(default_factory=list)
     #: Whether it also runs SQL that is not followed, such as what it puts together from text.
     is_dynamic: bool = False
     #: Whether a RETURN gives what is in variables.
     returns_variables: bool = False
     _into: list[Variable] = field(default_factory=list)
     _is_declaring: bool = False
+
+    @property
+    def is_plpgsql(self) -> bool:
+        """Whether the dialect's routines are in PL/pgSQL."""
+        return self.names.name in ("postgres", "redshift")
 
     def read(self, sql: str, *, is_routine: bool) -> None:
         for tokens in split(sql, self.names):
@@ -68,7 +68,7 @@ class Statements:
             if self.names.name == "clickhouse" and words[0] == "INSERT" and (start := _inline_rows(tokens, words)):
                 self.plain.append(tokens[:start])
                 return
-            if words[0] == "DO" and (body := next(filter(is_literal, tokens), None)) and self.names.name in _PLPGSQL:
+            if words[0] == "DO" and (body := next(filter(is_literal, tokens), None)) and self.is_plpgsql:
                 self.read(body.text, is_routine=True)
             elif words[0] == "CREATE" and "BEGIN" in words and not _is_about_a_table(words):
                 return  # What follows is the body of a new routine, which does not run now.
@@ -78,15 +78,16 @@ class Statements:
     def _read_piece(self, tokens: list[Token], words: list[str], is_routine: bool) -> None:
         self.pieces.append(tokens)
         self._into = []
-        if is_routine and self.names.name in _PLPGSQL:
+        if is_routine and self.is_plpgsql:
             self._declaration(tokens, words)
+            self._assignment(tokens, words)
         for at in range(len(words)) if is_routine else ():
             if words[at] in _MAINTAINS and (_starts_a_step(words, at) or words[at - 1] in _ENDS_A_HEADER):
                 self._maintenance(tokens[at:], words[at:])
         taken: set[int] = set()
         for found in self._within(tokens, words):
             taken.update(map(id, found) if is_routine else ())
-            into, found = self._into, _in_plain_words(found)
+            into, found = self._into, in_plain_words(found)
             if is_routine or self.names.name == "mysql":
                 found, listed = self._without_variables(found)
                 into = listed or into
@@ -104,7 +105,7 @@ class Statements:
             self.is_dynamic |= words[0] != "ALTER" or table_name(tokens) not in made
         for table, column in columns_named(tokens, words):
             if table[-1].text.lower() not in made:
-                self.implied.append(([*_selecting(column), Token(TokenType.FROM, "FROM"), *table], []))
+                self.implied.append(([*selecting(column), Token(TokenType.FROM, "FROM"), *table], []))
 
     def _declaration(self, tokens: list[Token], words: list[str]) -> None:
         """PL/pgSQL has one DECLARE for all the variables before a BEGIN. A variable's type may be a table's."""
@@ -112,23 +113,51 @@ class Statements:
         self._is_declaring = (self._is_declaring or bool(start)) and words[start : start + 1] not in ([], ["BEGIN"])
         if not self._is_declaring:
             return
-        self.declared.append(name_of(tokens[start], self.names))
+        self.declared.append(variable := name_of(tokens[start], self.names))
         first = start + 1 + (words[start + 1 : start + 2] == ["CONSTANT"])
         end = end_of_name(words, first)
         if "CURSOR" in words and words[(opening := words.index("CURSOR") + 1)] == "(":
             inside = range(opening, closing(tokens, opening))
             self.declared += [name_of(tokens[n + 1], self.names) for n in inside if words[n] in ("(", ",")]
-        if words[end : end + 2] == ["%", "ROWTYPE"]:
-            self.implied.append(([*_everything_from(), *tokens[first:end]], self._variables([tokens[start]])))
-        elif words[end : end + 2] == ["%", "TYPE"] and end - first > 1 and tokens[first].text not in self.declared:
-            select, _, from_ = _everything_from()
-            self.implied.append(([select, tokens[end - 1], from_, *tokens[first : end - 2]], []))
+        if words[end : end + 2] in (["%", "ROWTYPE"], ["%", "TYPE"]):
+            self._anchor([tokens[start]], tokens[first:end], is_row=words[end + 1] == "ROWTYPE")
+            if words[end + 1] == "TYPE":
+                self.values.append((variable, tokens[first:end]))
+        elif words[first : first + 1] not in (["RECORD"], ["ALIAS"]):
+            self.values.append((variable, [Token(TokenType.DCOLON, "::"), *tokens[first:end]]))
+        if sign := next((n for n in at_top(tokens, end) if words[n] in (":=", "=", "DEFAULT", "FOR")), None):
+            self.values.append((variable, tokens[sign + 1 :]))
+
+    def _type_of(self, variables: list[Token], rest: list[Token]) -> None:
+        """MariaDB's `TYPE OF t.a` and `ROW TYPE OF t`."""
+        words = words_of(rest)
+        start = 2 + (is_row := words[:1] == ["ROW"])
+        if words[start - 2 : start] == ["TYPE", "OF"] and words[start:]:
+            self._anchor(variables, rest[start : end_of_name(words, start)], is_row=is_row)
+
+    def _anchor(self, variables: list[Token], name: list[Token], *, is_row: bool) -> None:
+        """They have the type of a table's rows or of its column, unless the name is another variable or a cursor."""
+        if is_row and (self.is_plpgsql or name_of(name[0], self.names) not in self.declared):
+            self.implied += [([*everything_from(), *name], [it]) for it in self._variables(variables)]
+        elif name[1:] and name_of(name[0], self.names) not in self.declared:
+            select, _, from_ = everything_from()
+            self.implied.append(([select, name[-1], from_, *name[:-2]], []))
+
+    def _assignment(self, tokens: list[Token], words: list[str]) -> None:
+        for at in () if self._is_declaring else at_top(tokens):
+            if words[at : at + 1] == ["FOREACH"] and "ARRAY" in words[at + 2 :]:
+                start = words.index("ARRAY", at + 2) + 1
+                end = words.index("LOOP", start) if "LOOP" in words[start:] else len(words)
+                self.values.append((name_of(tokens[at + 1], self.names), tokens[start:end]))
+            elif words[at + 1 : at + 2] in ([":="], ["="]) and _starts_a_step(words, at):
+                self.values.append((name_of(tokens[at], self.names), tokens[at + 2 :]))
+                return
 
     def _within(self, tokens: list[Token], words: list[str]) -> Iterator[list[Token]]:
         """The statement that ends this piece, and the subqueries of the conditions before it."""
         at, is_loop = 0, False
         if words[0] in ("(", "VALUES", "TABLE"):
-            yield _as_query(tokens)
+            yield as_query(tokens)
             return
         while at < len(tokens):
             if words[at : at + 2] in (["RENAME", "TABLE"], ["ALTER", "TABLE"], ["EXCHANGE", "TABLES"]):
@@ -137,7 +166,7 @@ class Statements:
             if words[at] in _IDLE and _starts_a_step(words, at) and not _is_assigned(words, at):
                 return
             if _is_assigned(words, at):
-                self.declared.append(tokens[at].text)
+                self.declared.append(name_of(tokens[at], self.names))
             if words[at] == "EXECUTE":
                 self.is_dynamic = True
                 return
@@ -164,17 +193,17 @@ class Statements:
             elif _sets_a_field(words, at):
                 commas = (n for n in at_top(tokens, at) if words[n] == "," and self.names.name == "mysql")
                 self._into, end = self._variables(tokens[at : at + 3]), next(commas, len(tokens))
-                yield _selecting(tokens[at + 4 : end])
+                yield selecting(tokens[at + 4 : end])
                 # What is set is not read.
                 tokens[at], at = Token(TokenType.SET, "SET"), end
-            elif words[at] in (":=", "=") and self.names.name in _PLPGSQL and _is_a_bare_query(tokens, words, at):
-                yield _selecting(tokens[at + 1 :])
+            elif words[at] in (":=", "=") and self.is_plpgsql and _is_a_bare_query(tokens, words, at):
+                yield selecting(tokens[at + 1 :])
                 return
             elif _starts(words, at) or (is_loop and words[at - 1 : at + 1] == ["IN", "TABLE"]):
                 ends = [n for n in at_top(tokens, at) if words[n] in ("LOOP", "DO")] if is_loop else []
                 end = ends[0] if ends else len(tokens)
                 if words[at] not in ("CREATE", "DROP") or _is_about_a_table(words[at:]):
-                    yield _as_query([_as_standard(tokens[at]), *tokens[at + 1 : end]])
+                    yield as_query([as_standard(tokens[at]), *tokens[at + 1 : end]])
                 elif kind := _temporary_kind(words, at):
                     if words[kind] == "VIEW":
                         yield [*tokens[at:kind], Token(TokenType.TABLE, "TABLE"), *tokens[kind + 1 : end]]
@@ -184,7 +213,8 @@ class Statements:
                 at, is_loop, self._into = end, False, []
             elif words[at] == "DECLARE":
                 count = next(n for n in range(1, len(words) + 1) if words[at + 2 * n : at + 2 * n + 1] != [","])
-                self.declared += [token.text for token in tokens[at + 1 : at + 2 * count : 2]]
+                self.declared += [name_of(it, self.names) for it in tokens[at + 1 : at + 2 * count : 2]]
+                self._type_of(tokens[at + 1 : at + 2 * count], tokens[at + 2 * count :])
             elif words[at] in ("FOR", "LOOP", "DO"):
                 is_loop = words[at] == "FOR" and "IN" in words[at:] and "HANDLER" not in words[:at]
                 has_variables = is_loop and not _starts(words, at + 1)
@@ -197,9 +227,9 @@ class Statements:
         if words[:2] == ["QUERY", "EXECUTE"]:
             self.is_dynamic = True
         elif words[:1] == ["QUERY"]:
-            yield _as_query(tokens[1:])
+            yield as_query(tokens[1:])
         elif words and (is_whole_body or "SELECT" in words or _has_from(tokens)):
-            yield _selecting(tokens[words[0] == "NEXT" :])
+            yield selecting(tokens[words[0] == "NEXT" :])
         elif any(it not in ("?", "NULL") for it in words):
             self.returns_variables = True
 
@@ -223,12 +253,12 @@ class Statements:
             pair = tokens[start:middle], tokens[other : end_of_name(words, other)]
             for old, new in (pair, pair[::-1]):
                 if old[-1].text.lower() in made:
-                    yield _renaming(old, new)
+                    yield renaming(old, new)
         elif made and words[0] == "RENAME":
             commas = [n for n, it in enumerate(words) if it == ","]
             for before, end in pairwise([1, *commas, len(words)]):
                 to = words.index("TO", before, end)
-                yield _renaming(tokens[before + 1 : to], tokens[to + 1 : end])
+                yield renaming(tokens[before + 1 : to], tokens[to + 1 : end])
         elif (made and ("RENAME", "TO") in pairwise(words)) or (
             {"ADD", "DROP", "RENAME"}.intersection(words) and table_name(tokens) in map(temporary_name, self.plain)
         ):
@@ -246,7 +276,7 @@ class Statements:
         while words[end + 1 : end + 2] in ([","], ["."]):
             end += 2 + (words[end + 2 : end + 3] in (["@"], [":"]))
         named = range(start + 1, min(end + 1, len(words)))
-        self.declared += [tokens[n].text for n in named if words[n - 1] in ("INTO", "STRICT", ",")]
+        self.declared += [name_of(tokens[n], self.names) for n in named if words[n - 1] in ("INTO", "STRICT", ",")]
         return tokens[:start] + tokens[end + 1 :], self._variables(tokens[start + 1 : end + 1])
 
 
@@ -279,21 +309,6 @@ def _is_about_a_table(words: list[str]) -> bool:
     return at is not None and not others.intersection(words[:at]) and words[at + 1 : at + 2] != ["FUNCTION"]
 
 
-def _as_standard(first: Token) -> Token:
-    if word(first) == "REPLACE":
-        return Token(TokenType.INSERT, first.text)
-    return Token(TokenType.SELECT, "SELECT") if word(first) == "PERFORM" else first
-
-
-def _renaming(old: list[Token], new: list[Token]) -> list[Token]:
-    alter = [Token(TokenType.ALTER, "ALTER"), Token(TokenType.TABLE, "TABLE")]
-    return [*alter, *old, Token(TokenType.VAR, "RENAME"), Token(TokenType.VAR, "TO"), *new]
-
-
-def _everything_from() -> list[Token]:
-    return [Token(TokenType.SELECT, "SELECT"), Token(TokenType.STAR, "*"), Token(TokenType.FROM, "FROM")]
-
-
 def _is_assigned(words: list[str], at: int) -> bool:
     before, after = words[at - 1] if at else "", "".join(words[at + 1 : at + 2])
     return (
@@ -323,36 +338,3 @@ def _has_from(tokens: list[Token]) -> bool:
     words = [word(tokens[n]) for n in at_top(tokens)]
     has_from = any(it == "FROM" and before != "DISTINCT" for before, it in pairwise(words))
     return has_from and words[0] not in ("SELECT", "WITH")
-
-
-def _selecting(expression: list[Token]) -> list[Token]:
-    return [Token(TokenType.SELECT, "SELECT"), *expression]
-
-
-def _as_query(tokens: list[Token]) -> list[Token]:
-    return [*_everything_from(), *tokens[1:]] if word(tokens[0]) == "TABLE" else tokens
-
-
-def _in_plain_words(tokens: list[Token]) -> list[Token]:
-    """Rewrites the forms of INSERT, UPDATE, DELETE and CREATE TABLE that sqlglot does not know."""
-    while len(tokens) > 2 and (word(tokens[0]), word(tokens[1])) in _MODIFIED:
-        tokens = [tokens[0], *tokens[2:]]
-    words = words_of(tokens)
-    at = end_of_name(words, words.index("TABLE")) if words[0] == "CREATE" and "TABLE" in words else len(words)
-    if words[at : at + 1] in (["CLONE"], ["COPY"]) and words[at + 1 : at + 2] != ["GRANTS"]:
-        start = at + 1 + (words[at + 1] == "AS")
-        end = closing(tokens, start + 1) + 1 if words[start] == "IDENTIFIER" else end_of_name(words, start)
-        return [*tokens[:at], Token(TokenType.ALIAS, "AS"), *_everything_from(), *tokens[start:end]]
-    for at in reversed([n for n, it in enumerate(words) if it in {"OVERRIDING", "AS", "ON", "WHERE", ")"}]):
-        first, second, third, fourth = (*words[at : at + 4], "", "", "")[:4]
-        phrase = f"{first} {second} {third}"
-        if (first, third) == ("OVERRIDING", "VALUE") or phrase == "ON COMMIT DROP":
-            tokens = tokens[:at] + tokens[at + 3 :]
-        elif (first, second, fourth) == ("ON", "COMMIT", "ROWS") or phrase == "WHERE CURRENT OF":
-            tokens = tokens[:at] + tokens[at + 4 :]
-        elif first == ")" and second in ("SEED", "REPEATABLE") and third == "(":
-            # sqlglot accepts only a number as a sample's seed, and not a placeholder.
-            tokens = tokens[: at + 1] + tokens[closing(tokens, at + 2) + 1 :]
-        elif (words[0], first, second) == ("CREATE", "AS", "TABLE") and at in at_top(tokens):
-            tokens = tokens[: at + 1] + _everything_from() + tokens[at + 2 :]
-    return tokens

@@ -1,17 +1,17 @@
 """Traces a routine's statements with what surrounds them: its variables, NEW and OLD, and what it returns."""
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
 
+from sqlglot import exp
 from sqlglot.tokenizer_core import Token
 
-from meteor_tasks.sql.calls import name_of
-from meteor_tasks.sql.names import Names
-from meteor_tasks.sql.parsing import is_literal, word, words_of
+from meteor_tasks.sql.parsing import word
 from meteor_tasks.sql.reference import TableRef
 from meteor_tasks.sql.relations import NONE, UNKNOWN, Relation, TracedColumn, Value, stacked
+from meteor_tasks.sql.row_fields import Field, mentions
 from meteor_tasks.sql.scope import Scope
 from meteor_tasks.sql.statements import RETURNED, Statements, Variable
 from meteor_tasks.sql.writes import ScriptTracer
@@ -40,6 +40,8 @@ class RoutineTracer(ScriptTracer):
             variables={name: value for name, value in variables.items() if name not in self._records},
             ctes={key(name): partial(self._rows_of, table) for name, table in transitions.items()},
         )
+        #: The types whose fields it names. Only some are tables.
+        self.types: set[TableRef] = set()
         #: The rows of each statement that gives the routine's result.
         self.returned: list[Relation] = []
 
@@ -47,14 +49,14 @@ class RoutineTracer(ScriptTracer):
         """`named` has the keys of the fields that the routine takes from the record that its rows go into."""
         rows = self.statement(node, self._scope)
         if into == [RETURNED]:
-            # One value may be a whole row.
-            self.returned.append((len(rows.placed()) == 1 and rows.placed()[0].value.fields) or rows)
+            self.returned.append(_unwrapped(rows))
             return
         self.keep(rows)
         if len(into) > 1:
             self.pin_every(rows.items)
         if named:
-            self.pin(it for it in rows.items if "*" in named or not isinstance(it, TracedColumn) or it.key in named)
+            items = _unwrapped(rows).items
+            self.pin(it for it in items if "*" in named or not isinstance(it, TracedColumn) or it.key in named)
         placed = rows.placed()
         for place, (owner, *field) in enumerate(into):
             if field and (table := self._records.get(owner)):
@@ -69,6 +71,21 @@ class RoutineTracer(ScriptTracer):
                 self.deciding |= self.member(rows, field).origins
             elif not at or word(tokens[at - 1]) != "RETURN":
                 self.keep(rows)
+
+    def take(self, field: Field) -> None:
+        """The field may decide what the routine does, if its holder has a table's type of row."""
+        kind, (*outer, name) = field.holder
+        if kind == "type":
+            schema, database = (*reversed(outer), None, None)[:2]
+            self.types.add(table := self.reference(exp.table_(name, schema, database, quoted=True)))
+            holder = table if self.columns_of(table) else None
+        else:
+            holder = (self._results if kind == "call" else self._records).get(name)
+        if holder and field.name == "*" and kind != "call":
+            self.doubt(self.read(holder))
+        elif holder and self.names.key(field.name) in map(self.names.key, self.columns_of(holder)):
+            rows = self.read(holder)
+            self.deciding |= self.member(self.keep(rows) if kind == "call" else rows, field.name).origins
 
     def result(self, names: Sequence[str], table: TableRef | None) -> Relation | None:
         """What it returns, under the names that it declares. `table` is the one whose type of row that is."""
@@ -92,7 +109,12 @@ class RoutineTracer(ScriptTracer):
         return self.read(table) if table else Relation.unlisted(NONE)
 
 
-def fields_named(found: Statements) -> Callable[[list[Variable], int], set[str]]:
+def _unwrapped(rows: Relation) -> Relation:
+    """One value may be a whole row."""
+    return (len(rows.placed()) == 1 and rows.placed()[0].value.fields) or rows
+
+
+def fields_named(found: Statements, indirect: list[Field]) -> Callable[[list[Variable], int], set[str]]:
     """Gives the `named` of `run`, from a statement's variables and its place in `found.plain`."""
     key = found.names.key
     declared = set(map(key, found.declared))
@@ -102,6 +124,8 @@ def fields_named(found: Statements) -> Callable[[list[Variable], int], set[str]]
         for at, owner, field in mentions(tokens, found.names, declared)
         if field
     ]
+    of_variables = (it for it in indirect if it.holder.kind == "variable" and it.name != "*")
+    fields += [(it.start, it.holder.name[0], key(it.name)) for it in of_variables if it.holder.name[0] in declared]
 
     def named(into: list[Variable], place: int) -> set[str]:
         # Loops often share one record, and each then has the fields that stand before the next loop.
@@ -112,14 +136,3 @@ def fields_named(found: Statements) -> Callable[[list[Variable], int], set[str]]
         return {field for at, owner, field in fields if start < at < end and (not into or owner == into[0][0])}
 
     return named
-
-
-def mentions(tokens: list[Token], names: Names, variables: Collection[str]) -> Iterator[tuple[int, str, str]]:
-    """Each place where one of the variables is named, with its key and the field that follows it, if any."""
-    words = [*words_of(tokens), ""]
-    lowered = {name.lower() for name in variables}
-    for at, token in enumerate(tokens):
-        if token.text.lower() in lowered and words[at - 1] != "." and not is_literal(token):
-            has_field = words[at + 1] == "." and at + 2 < len(tokens)
-            if (owner := names.key(name_of(token, names))) in variables:
-                yield at, owner, name_of(tokens[at + 2], names) if has_field else ""

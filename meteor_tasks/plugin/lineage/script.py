@@ -108,13 +108,15 @@ class Script(Sql):
 
     def _read(self, sql: str) -> None:
         from meteor_tasks.sql.redaction import VALUE, redacted
+        from meteor_tasks.sql.row_fields import indirect_fields
         from meteor_tasks.sql.statements import Statements
         from meteor_tasks.sql.variables import fields_named
 
         self._found = found = Statements(self._names)
         found.read(sql, is_routine=self._is_routine)
         self._statements: list[tuple[Any, Any, set[str]]] = []
-        texts, named = [], fields_named(found)
+        self._fields = indirect_fields(found) if self._is_routine and found.is_plpgsql else []
+        texts, named = [], fields_named(found, self._fields)
         for place, tokens in enumerate(found.plain):
             if statement := self._parse(tokens, sql):
                 self._statements.append((statement, into := found.into.get(place, []), named(into, place)))
@@ -122,11 +124,11 @@ class Script(Sql):
         implied = ((self._parse(tokens, sql), into, named(into, -1)) for tokens, into in found.implied)
         self._implied = [it for it in implied if it[0]]
         self.text, self.calls = ";\n".join(texts), calls_among(found.pieces, self._names, self._defaults.database)
-        found.plain, found.pieces = [], []  # The tokens take as much memory as the trees.
+        found.plain, found.pieces, found.values = [], [], []  # The tokens take as much memory as the trees.
 
     def _traced_tables(self) -> set[TableRef]:
         tracer = self._traced({}, (), Frame())
-        return {*tracer.uses, *tracer.events, *tracer.models}
+        return {*tracer.uses, *tracer.events, *tracer.models, *tracer.types}
 
     def _parse(self, tokens: "list[Token]", sql: str) -> Any:
         from sqlglot import exp
@@ -160,6 +162,8 @@ class Script(Sql):
             tracer.run(*statement)
         for tokens in self._found.loose if any(frame.records.values()) else ():
             tracer.test(tokens)
+        for field in self._fields:
+            tracer.take(field)
         return tracer
 
     def _report(self, lost: str, reason: UnreadableSql) -> None:
