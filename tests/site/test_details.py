@@ -60,6 +60,9 @@ def site(tmp_path_factory):
             type="procedure",
         ),
         record("copy", "a"),
+        record("base", "a"),
+        record("a_star", "a", ("derived_from", "base", {"uses": ["a"], "unnamed": ["a"]})),
+        record("b_named", "a", reads("base", "a", a="a")),
         record("reader", "a", reads("copy", "a", a="a")),
     ]
     shop.commit_at(folder / "c.db", "archive", [table("archive.films", "id")], now() - 10 * DAY)
@@ -124,6 +127,11 @@ def test_a_diagram_is_drawn_closer_if_that_makes_it_fit(visitor, site):
     visitor.open(site, "place", **place("shop", "chain"))
     assert len(visitor.boxes()) == len(CHAIN)
     assert visitor(".view").evaluate("it => it.scrollWidth <= it.clientWidth")
+
+
+def test_a_column_lists_what_breaks_before_what_only_changes(visitor, site):
+    visitor.open(site, "entity", urn="urn:x:s:base", column="a")
+    expect(visitor("#affected tbody tr")).to_have_text([re.compile("b_named.*Breaks"), re.compile("a_star.*change")])
 
 
 def test_a_statement_has_one_arrow_for_a_column_that_it_passes_on(visitor, site):

@@ -12,6 +12,8 @@ const Column = (() => {
   };
   const COLUMNS_NAMED = 5;
 
+  const breaks = (it) => it.isCertain && (it.isBlocked || it.effect === "breaks");
+
   function effect(it) {
     const [tone, words] = it.isBlocked
       ? ["fail", "Fails with a view"]
@@ -126,7 +128,8 @@ const Column = (() => {
         { ...impact.affected.get(asset.urn), asset, isBlocked: true, isCertain: true },
       ]),
     );
-    const items = Lineage.dashboardsFirst([...new Map([...impact.affected, ...blocked]).values()]);
+    const all = [...new Map([...impact.affected, ...blocked]).values()];
+    const items = Lineage.dashboardsFirst(all.sort((one, other) => breaks(other) - breaks(one)));
     const toList = h(
       "button",
       { type: "button", class: "inline", onclick: () => App.showSection("affected") },
