@@ -50,21 +50,26 @@ def site(rig):
 
 def _in_a_browser(folder):
     with browser() as chromium:
-        firsts, searches = [], []
-        for text in _TEXTS:
-            page, loaded = chromium.new_page(), []
-            page.on(
-                "request", lambda it, loaded=loaded: loaded.append(it.url.partition("#")[0].removeprefix("file://"))
-            )
-            start = time.perf_counter()
-            page.goto((folder / "index.html").as_uri())
-            page.wait_for_selector("#sources")
-            firsts.append(time.perf_counter() - start)
-            size = sum((folder / name).stat().st_size for name in loaded)
-            searches.append(page.evaluate(_TIMED_SEARCH, text))
-            page.close()
+        firsts, sizes, at_once = zip(*(_visit(chromium, folder, text, 0) for text in _TEXTS), strict=True)
+        later = [_visit(chromium, folder, text, 1)[2] for text in _TEXTS]
     whole = sum(file.stat().st_size for file in folder.rglob("*"))
-    measured = f"{median(firsts):.2f} s, loading {size / 1e3:.0f} kB of {whole / 1e6:.0f} MB"
+    measured = f"{median(firsts):.2f} s, loading {sizes[-1] / 1e3:.0f} kB of {whole / 1e6:.0f} MB"
     yield Row("The site's first page, from disk", measured, "at most 0.3 s", median(firsts) <= 0.3)
-    measured = f"median {median(searches):.0f} ms, worst {max(searches):.0f} ms"
-    yield Row("The first search on a new page, for eight texts", measured, "at most 100 ms", max(searches) <= 100)
+    for when, searches in (("as soon as it shows", at_once), ("a second later", later)):
+        measured = f"median {median(searches):.0f} ms, worst {max(searches):.0f} ms"
+        work = f"The first search on a new page, {when}, for eight texts"
+        yield Row(work, measured, "at most 100 ms", max(searches) <= 100)
+
+
+def _visit(chromium, folder, text, pause):
+    """The seconds and the bytes of the first page, and the milliseconds of a search after `pause` seconds."""
+    page, loaded = chromium.new_page(), []
+    page.on("request", lambda it: loaded.append(it.url.partition("#")[0].removeprefix("file://")))
+    start = time.perf_counter()
+    page.goto((folder / "index.html").as_uri())
+    page.wait_for_selector("#sources")
+    seconds, size = time.perf_counter() - start, sum((folder / name).stat().st_size for name in loaded)
+    time.sleep(pause)
+    search = page.evaluate(_TIMED_SEARCH, text)
+    page.close()
+    return seconds, size, search
