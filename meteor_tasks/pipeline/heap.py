@@ -11,7 +11,7 @@ def tune() -> None:
     _share_one_heap()
     # A part makes many small objects that are freed with their batch. The default of 700 scans them too often.
     # Parsed SQL is full of cycles, and only a scan of the older objects frees those, so these must not become rarer.
-    gc.set_threshold(10_000, 1, 1)
+    gc.set_threshold(25_000, 1, 1)
 
 
 def keep_what_is_loaded() -> None:
