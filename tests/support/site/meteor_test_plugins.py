@@ -65,6 +65,8 @@ def passing(config, point):
             os.killpg(os.getpgrp(), signal.SIGKILL)
         case "freeze":
             os.killpg(os.getpgrp(), signal.SIGSTOP)
+            # The signal goes to the main thread, and this one would run on until that gets a core.
+            time.sleep(1)
         case "wait":
             while not (trap["folder"] / "go").exists():
                 time.sleep(0.02)
