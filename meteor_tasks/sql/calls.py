@@ -31,7 +31,7 @@ def calls_in(tokens: list[Token], names: Names) -> Iterator[tuple[list[str], int
     words = [*words_of(tokens), "", ""]
     # `f(x) t(a)` has an alias, and `DISTINCT ON (x) t(a)` has a call.
     no_call = _BEFORE_NO_CALL if ("DISTINCT", "ON") in pairwise(words) else _BEFORE_NO_CALL | {")"}
-    has_procedures, lists = "CALL" in words, _lists_in(words)
+    has_procedures, lists = "CALL" in words, lists_in(words)
     for at, token in enumerate(tokens):
         if not has_procedures and words[at + 1] != "(":
             continue
@@ -54,7 +54,7 @@ def name_of(token: Token, names: Names) -> str:
     return names.stored(as_identifier(token))
 
 
-def _lists_in(words: list[str]) -> dict[int, tuple[int, int]]:
+def lists_in(words: list[str]) -> dict[int, tuple[int, int]]:
     """By where each bracket opens: where it closes, and how many items it holds."""
     found, openings, commas = {}, [], []
     for at, it in enumerate(words):

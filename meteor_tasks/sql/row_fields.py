@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from sqlglot.tokenizer_core import Token
 
-from meteor_tasks.sql.calls import is_name, name_of
+from meteor_tasks.sql.calls import is_name, lists_in, name_of
 from meteor_tasks.sql.names import Names
 from meteor_tasks.sql.outline import end_of_name
 from meteor_tasks.sql.parser import MAX_NODES
@@ -92,15 +92,11 @@ def _behind(holder: Holder, given: dict[Holder, set[Holder]]) -> list[Holder]:
 def _after_brackets(found: Statements) -> Iterator[tuple[int, list[Token], str]]:
     """For `(f()).a` and `rows[1].a`: where it stands, the expression, and the field."""
     for tokens in found.pieces:
-        words, openings = [*words_of(tokens), ""], []
-        for at, it in enumerate(words):
-            if it in ("(", "["):
-                openings.append(at)
-            elif it in (")", "]") and openings:
-                opening = openings.pop()
-                if words[at + 1] == "." and at + 2 < len(tokens) and is_name(tokens[at + 2]):
-                    value = tokens[opening + 1 : at] if it == ")" else tokens[opening - 1 : opening]
-                    yield tokens[at].start, value, name_of(tokens[at + 2], found.names)
+        words = [*words_of(tokens), ""]
+        for opening, (at, _) in lists_in(words).items():
+            if words[at + 1] == "." and at + 2 < len(tokens) and is_name(tokens[at + 2]):
+                value = tokens[opening + 1 : at] if words[at] == ")" else tokens[opening - 1 : opening]
+                yield tokens[at].start, value, name_of(tokens[at + 2], found.names)
 
 
 def _expanded(found: Statements) -> Iterator[tuple[int, list[Token], str]]:
