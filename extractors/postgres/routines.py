@@ -21,6 +21,7 @@ _TABLE_OF_TYPE = f"""(
 SELECT ARRAY[n.nspname::text, c.relname::text] FROM pg_type t JOIN pg_class c ON c.oid = t.typrelid AND {IS_TABLE}
 JOIN pg_namespace n ON n.oid = c.relnamespace WHERE t.oid = {{}})"""
 
+# A parameter that is an array of rows has the same fields as one row.
 _ELEMENT_OR_TYPE = "(SELECT coalesce(nullif(typelem, 0), oid) FROM pg_type WHERE oid = type)"
 
 # The columns of a table's type of row are left to that table's own record.

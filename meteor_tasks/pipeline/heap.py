@@ -10,7 +10,7 @@ _M_ARENA_MAX = -8
 def tune() -> None:
     _share_one_heap()
     # A part makes many small objects that are freed with their batch. The default of 700 scans them too often.
-    # Parsed SQL is full of cycles, and only a scan of the older objects frees those, so these must not become rarer.
+    # Parsed SQL is full of cycles, and only a scan of the older objects frees those, so the two 1s must stay.
     gc.set_threshold(25_000, 1, 1)
 
 

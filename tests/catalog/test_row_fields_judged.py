@@ -9,6 +9,7 @@ from meteor_tasks import open_catalog
 from meteor_tasks.extractors.postgres import Postgres
 from meteor_tasks.testing import run_extractor
 from tests.catalog.company import write
+from tests.extractors.test_postgres_dependents import plpgsql
 from tests.support.postgres import cluster
 
 #: Each is its parameter, what it declares and its body. All need the column `a` of `t`, and none needs `b`.
@@ -47,20 +48,17 @@ TRIGGERS = {
 ARGUMENTS = {"": "", "t": "one()", "t[]": "ARRAY[one()]"}
 
 
-def plpgsql(header, declared, body):
-    return f"CREATE FUNCTION {header} LANGUAGE plpgsql AS $$ DECLARE {declared} BEGIN {body}; END $$;"
-
-
 @pytest.fixture(scope="module")
 def judged(tmp_path_factory):
     statements = [
         "CREATE TABLE t (a int, b int); INSERT INTO t VALUES (1, 2); CREATE TABLE u (a int);",
         "CREATE FUNCTION one() RETURNS t LANGUAGE sql AS 'SELECT * FROM t';",
         "CREATE FUNCTION in_sql(OUT n int, t) LANGUAGE sql AS 'SELECT $1.a';",
-        *(plpgsql(f"{name}({it[0]}) RETURNS int", *it[1:]) for name, it in (FUNCTIONS | DOUBTED).items()),
     ]
+    for name, (parameter, declared, body) in (FUNCTIONS | DOUBTED).items():
+        statements.append(plpgsql(f"FUNCTION {name}({parameter}) RETURNS int", f"{body};", declared))
     for name, (declared, body) in TRIGGERS.items():
-        statements.append(plpgsql(f"for_{name}() RETURNS trigger", declared, f"{body}; RETURN NULL"))
+        statements.append(plpgsql(f"FUNCTION for_{name}() RETURNS trigger", f"{body}; RETURN NULL;", declared))
         statements.append(f"CREATE TRIGGER {name} AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION for_{name}();")
     with cluster() as server:
         database = server.create(statements="".join(statements))
